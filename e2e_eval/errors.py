@@ -1,0 +1,13 @@
+"""The errors that the package raises on purpose."""
+
+
+class UserError(Exception):
+    """Bad input or set-up. The message names the cause and the fix; commands exit with status 2."""
+
+
+class StepUnavailable(UserError):
+    """A step cannot run on this model or machine, or would change nothing."""
+
+
+class VariantFailure(Exception):
+    """A variant crashed, hung, ran out of memory or gave a non-finite output: a `fail` with this cause."""

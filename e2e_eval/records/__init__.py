@@ -1,0 +1,1 @@
+"""What is stored or crosses a process. Nothing here imports torch."""

@@ -1,0 +1,62 @@
+"""The base of every record, and writing files so that a crash never leaves half of one."""
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from e2e_eval.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable hash of JSON-like values and records."""
+    plain = [part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def check_format_version(version: object, path: Path) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise UserError(f"{path}: format_version is {version!r}. Set it to {FORMAT_VERSION}.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this e2e-eval reads up to {FORMAT_VERSION}. "
+            "Upgrade e2e-eval."
+        )
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace `path` whole or not at all."""
+    scratch = None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mktemp(dir=path.parent, prefix=f".{path.name}."))
+        with scratch.open("xb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Free some space or choose another folder, "
+            "then run the same command again."
+        ) from error
+    finally:
+        if scratch is not None:
+            scratch.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """Where scores, calibration results and unpacked media are kept between runs."""
+    if chosen := os.environ.get("E2E_EVAL_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "e2e-eval"

@@ -1,0 +1,119 @@
+"""One command's record: `run.json`."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from e2e_eval.errors import UserError
+from e2e_eval.records.base import FORMAT_VERSION, Record, check_format_version, write_atomically
+from e2e_eval.records.kernel import KernelReport
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.setup import ModelInfo, Setup
+from e2e_eval.records.trial import Divergence, Screening, Timing, Trial
+from e2e_eval.records.verdict import Budget, BudgetCheck, Verdict
+
+Objective = Literal["throughput", "latency", "memory"]
+
+
+class SampleNote(Record):
+    """What a report needs to know of a sample besides its outcomes."""
+
+    id: str
+    group: str | None = None
+    length: float = 0.0  # Seconds of audio, or tokens or characters of text.
+    text: str | None = None  # The start of a text input.
+
+
+class DataInfo(Record):
+    source: str
+    task: str
+    fingerprint: str
+    samples: int
+    labelled: bool
+    synthetic: bool = False
+    skipped: int = 0
+    split: dict[str, int] = {}  # Part -> samples.
+
+
+class Groups(Record):
+    """Speakers or documents among the samples of a verdict."""
+
+    count: int
+    worst: str
+    worst_delta: float
+
+
+class Result(BaseModel):
+    """What `--json` prints and the Python functions return. Rates are fractions."""
+
+    run: str  # The run's folder.
+    verdict: Verdict | None = None  # None for `eval`, and with random weights.
+    reason: str = ""
+    recipe: list[dict[str, Any]] = []
+    budgets: list[BudgetCheck] = []
+    samples: int = 0
+    metrics: dict[str, float] = {}
+    throughput: float | None = None
+    throughput_unit: str = ""
+    timed: str = ""  # What was timed, such as "decode of 64 tokens after 64, batch 1".
+    speedup: float | None = None
+    speedup_interval: tuple[float, float] | None = None
+    lossless_recipe: list[dict[str, Any]] | None = None
+    lossless_speedup: float | None = None  # The best lossless recipe over the unmodified model.
+    speedup_over_lossless: float | None = None
+    speedup_over_lossless_interval: tuple[float, float] | None = None
+    identical: tuple[int, int] | None = None  # Outputs equal to the reference's: k of n.
+    flips: dict[str, int] | None = None  # "right_to_wrong" and "wrong_to_right".
+    events: dict[str, int] = {}
+    divergence: Divergence | None = None
+    groups: Groups | None = None
+    synthetic: bool = False
+    labelled: bool = True
+    kernel: KernelReport | None = None
+    warnings: list[str] = []
+
+
+class Run(BaseModel):
+    format_version: int = FORMAT_VERSION
+    command: Literal["eval", "compare", "search", "validate"]
+    command_line: str  # Repeats the run.
+    started: str  # ISO 8601.
+    seconds: float = 0.0
+    settings: dict[str, Any] = {}  # What must be the same for a run to resume.
+    setup: Setup
+    model: ModelInfo
+    data: list[DataInfo]  # The first is timed; any others only add budgets.
+    environment: dict[str, str] = {}
+    objective: Objective = "throughput"
+    budgets: list[Budget] = []
+    screenings: list[Screening] = []
+    trials: list[Trial] = []
+    answer: int | None = None  # The trial that the result is about.
+    timing: Timing | None = None  # The headline's. Its first side is the reference, except in an `eval`.
+    path_checks: list[str] = []  # How each cheaper scoring path was shown to give the same outputs.
+    calibration: list[str] = []  # Sample ids.
+    sample_notes: list[SampleNote] = []
+    result: Result | None = None  # None until the run has finished.
+
+    @property
+    def answer_recipe(self) -> Recipe:
+        return Recipe() if self.answer is None else self.trials[self.answer].recipe
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / "run.json", self.model_dump_json())
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        path = folder if folder.is_file() else folder / "run.json"
+        try:
+            document = json.loads(path.read_bytes())
+            check_format_version(document["format_version"], path)
+            return cls.model_validate(document)
+        except OSError as error:
+            raise UserError(
+                f"Cannot read {path}: {error.strerror}. Give the folder that a command printed as its run."
+            ) from error
+        except (ValueError, KeyError, TypeError, ValidationError) as error:
+            raise UserError(f"{path} is damaged or is not a run's record. Run the command again.") from error

@@ -1,0 +1,38 @@
+"""Samples, as every task sees them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One input and its label. Audio and images stay on disk until they are needed."""
+
+    id: str  # Unique in its data; what a person would look for: a file name or "file:line".
+    key: str  # Hash of the input's content alone, so duplicates share it.
+    text: str | None = None  # A sentence, a question's context, a passage or a whole document.
+    text_pair: str | None = None
+    choices: tuple[str, ...] = ()
+    media: Path | None = None  # An audio or image file.
+    offset: float = 0.0  # Where the clip starts in `media`, in seconds.
+    seconds: float | None = None
+    target: str | None = None  # A transcript, a label's name or number, or a choice's index.
+    group: str | None = None  # Speaker or document.
+    tokens: tuple[int, ...] = ()  # A perplexity window,
+    scored_from: int = 1  # and the first of its tokens that is scored.
+    task: str = ""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    samples: list[Sample]
+    source: str  # What the user would pass to --data to get this again.
+    synthetic: bool = False  # Built-in data: no basis for shipping.
+    language: str | None = None  # Where the data itself names one.
+    label_names: tuple[str, ...] = ()  # Where the data itself names its numeric labels.
+    skipped: list[str] = field(default_factory=list)  # Bad rows left out under --skip-bad.
+    notes: list[str] = field(default_factory=list)  # What the user must be told.
+
+    @property
+    def labelled(self) -> bool:
+        return all(sample.target is not None for sample in self.samples)

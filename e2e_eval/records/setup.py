@@ -1,0 +1,55 @@
+"""What is the same on both sides of every comparison."""
+
+from typing import Literal
+
+from e2e_eval.records.base import Record
+
+TASKS = (
+    "transcription",
+    "perplexity",
+    "multiple-choice",
+    "last-word",
+    "text-classification",
+    "image-classification",
+)
+ModelKind = Literal["whisper", "ctc", "causal-lm", "text-classifier", "image-classifier"]
+
+
+class Workload(Record):
+    """How the model is used. Never searched."""
+
+    device: str = "auto"
+    dtype: str = "auto"  # float32 on a CPU; the checkpoint's own on a GPU.
+    threads: int = 0  # 0: every core that the process may use.
+    batch_size: int = 1
+    language: str | None = None
+    mode: Literal["decode", "prefill"] = "decode"  # How a language model is timed and scored.
+    prompt_tokens: int = 64
+    new_tokens: int = 64
+    window: int | None = None
+    stride: int | None = None
+    max_tokens: int | None = None
+
+
+class Setup(Record):
+    """All that a worker needs to build the reference."""
+
+    model: str  # A Hub id or a folder.
+    workload: Workload = Workload()
+    seed: int = 0
+    trust_code: bool = False
+    random_weights: bool = False
+    timeout: float | None = None  # Seconds that one batch may take; None derives it from the reference.
+
+
+class ModelInfo(Record):
+    name: str
+    revision: str  # The Hub commit, or a hash of a folder's files.
+    kind: ModelKind
+    architecture: str
+    parameters: int
+    workload: Workload  # With device, dtype and threads resolved.
+    hardware: str  # The processor or card. Speed-ups from unlike hardware are never ranked together.
+    versions: dict[str, str]
+    token_cap: int | None = None  # The most tokens that a generating transcriber emits for a window.
+    notes: list[str] = []

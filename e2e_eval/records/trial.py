@@ -1,0 +1,126 @@
+"""What is measured about one recipe."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from e2e_eval.records.base import Record
+from e2e_eval.records.recipe import Recipe, StepSpec
+from e2e_eval.records.verdict import BudgetCheck, Speedup, Verdict
+
+Score = tuple[float, float]  # Edits and words, loss and tokens, right and 1.
+
+
+class Outcome(Record):
+    """One sample's output and scores."""
+
+    id: str
+    output: str  # A transcript, a label, a choice's index or a word; a digest of the top tokens of a window.
+    target: str | None = None  # Where the data has no labels, the reference's output.
+    scores: dict[str, Score]
+    guarded_scores: dict[str, Score] | None = None  # With its repetition loop cut, if it had one.
+    events: dict[str, int] = {}  # "redone", "cut", "runaway".
+
+    def score(self, metric: str, guarded: bool = False) -> Score:
+        return (self.guarded_scores if guarded and self.guarded_scores else self.scores)[metric]
+
+
+class Change(Record):
+    """What one step did to a model."""
+
+    step: str
+    changed: list[str]
+    skipped: dict[str, str] = {}  # Place -> why.
+    note: str = ""
+    emulated: bool = False  # Measures quality only: the real kernel was not run.
+
+
+class Built(Record):
+    """A recipe after it was applied."""
+
+    recipe: Recipe  # Resolved, and sorted by phase.
+    lossless: bool
+    changes: list[Change] = []
+    notes: list[str] = []
+    setup_seconds: float = 0.0
+    weight_bytes: int = 0
+
+
+class Scored(Record):
+    outcomes: list[Outcome]
+    seconds: float | None = None  # Model time, if nothing came from the cache. For estimates only.
+
+
+class Divergence(Record):
+    """Teacher-forced, per position."""
+
+    kl: float
+    top_agreement: float
+
+
+class Side(Record):
+    """One recipe's part of an interleaved timing. Block i holds the same inputs on every side."""
+
+    recipe: Recipe
+    block_seconds: list[float]
+    latencies: list[float]  # One a batch.
+    work: float  # Over all blocks, in `Timing.unit`.
+    warmup_seconds: float = 0.0
+    peak_memory: int = 0  # Bytes: resident on a CPU, allocated on a GPU.
+    outcomes: list[Outcome] = []  # Empty where the timed work is not the scored work.
+
+
+class Timing(Record):
+    sides: list[Side]
+    unit: str  # "audio-seconds", "tokens" or "samples".
+    hardware: str
+    interleaved: bool = True  # False where the models did not fit together and took turns.
+    telemetry: list[dict[str, float | str]] = []  # A reading a block: other load, clocks, temperature.
+    warnings: list[str] = []
+
+
+class Speed(Record):
+    speedup: Speedup  # Over the unmodified model.
+    throughput: float
+    unit: str
+    latency_p50: float
+    latency_p95: float
+    peak_memory: int
+
+
+class Option(Record):
+    """One setting worth searching. A recipe takes at most one option from each axis."""
+
+    axis: str  # "window", "depth", "engine", or a group of layers.
+    steps: tuple[StepSpec, ...]
+    lossless: bool = False
+    profiled: bool = False  # Its gain is a kernel's, so `Bench.profile` can time it alone.
+
+
+class Screening(Record):
+    """What one option gains and costs on its own, beside the best lossless recipe."""
+
+    option: Option
+    time_saved: float | None = None  # As a share of the lossless recipe's time; negative is slower.
+    kl: float | None = None
+    dropped: str = ""  # Why it went no further.
+
+
+class Trial(BaseModel):
+    """All that a run knows about one recipe on one part of the data."""
+
+    recipe: Recipe
+    role: Literal["reference", "lossless", "candidate"] = "candidate"
+    # "confirmation" samples were never tuned on; "search" ones were; "all" is an eval.
+    part: Literal["search", "confirmation", "all"] = "search"
+    status: Literal["ok", "dropped", "failed", "unavailable"] = "ok"
+    reason: str = ""
+    built: Built | None = None
+    samples: int = 0  # The first so many of its part: equal counts in one part mean the same samples.
+    outcomes: list[Outcome] = []
+    metrics: dict[str, float] = {}
+    checks: list[BudgetCheck] = []
+    verdict: Verdict | None = None  # Only on confirmation samples.
+    pass_chance: float | None = None  # Only on search samples.
+    speed: Speed | None = None
+    divergence: Divergence | None = None
