@@ -1,0 +1,70 @@
+"""Numbers as people read them, the same in every format."""
+
+from e2e_eval.records.verdict import Speedup
+
+METRIC_NAMES = {"wer": "WER", "cer": "CER", "accuracy": "Accuracy", "perplexity": "Perplexity"}
+
+
+def metric_name(metric: str) -> str:
+    return METRIC_NAMES.get(metric, metric)
+
+
+def metric_value(metric: str, value: float) -> str:
+    if metric in ("wer", "cer") or metric.startswith("accuracy"):
+        return f"{value:.2%}"
+    return f"{value:.2f}" if 1 <= value < 1e6 else f"{value:.4g}"
+
+
+def signed(fraction: float) -> str:
+    """A fraction in hundredths, with its sign; never "-0.00"."""
+    hundredths = round(100 * fraction, 2) + 0.0
+    return f"{hundredths:+.2f}" if abs(hundredths) < 1e5 else f"{hundredths:+.1e}"
+
+
+def change(metric: str, delta: float) -> str:
+    return signed(delta) + ("%" if metric == "perplexity" else " points")
+
+
+def change_title(metric: str) -> str:
+    """Names a `delta`, which is positive where the variant is worse."""
+    titles = {"accuracy": "Accuracy lost, points", "perplexity": "Perplexity change, %"}
+    return titles.get(metric, f"{metric_name(metric)} change, points")
+
+
+def percent(share: float) -> str:
+    return f"{round(100 * share, 1):g}%"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def interval(low: float, high: float) -> str:
+    return f"[{low:.2f}, {high:.2f}]"
+
+
+def speedup_text(speedup: Speedup) -> str:
+    return f"{times(speedup.ratio)} {interval(speedup.low, speedup.high)}"
+
+
+def number(value: float) -> str:
+    """Three significant digits, without an exponent for large values."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
+        if seconds >= scale * (2 if scale > 1 else 1):
+            return f"{number(seconds / scale)} {unit}"
+    return f"{number(seconds * 1e6)} µs" if seconds else "0 s"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
+        if count >= scale:
+            return f"{number(count / scale)} {unit}"
+    return f"{number(count / 1e3)} kB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

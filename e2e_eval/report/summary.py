@@ -1,0 +1,197 @@
+"""The final statement, as plain text. The terminal, the page and the Markdown all show these rows."""
+
+from collections.abc import Iterator
+
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.run import Result, Run
+from e2e_eval.records.verdict import BudgetCheck
+from e2e_eval.report import facts, figures
+from e2e_eval.report.figures import counted, times
+
+Row = tuple[str, str]
+
+
+def summary_lines(run: Run) -> list[Row]:
+    """(label, text) rows. The first label is the verdict; an empty label continues the row above."""
+    result = run.result
+    if result is None:
+        return [(facts.status_of(run), "this run stopped before its result; run the same command again")]
+    rows = [(facts.status_of(run), _headline(run, result))]
+    rows += [("", text) for text in (*_quality(run, result), *_evidence(run, result))]
+    if result.reason:
+        rows.append(("reason", result.reason))
+    for label, texts in (
+        ("speed", _speed(run, result)),
+        ("outputs", _outputs(result)),
+        ("kernel", _kernel(result)),
+        ("caveat", _caveats(run, result)),
+    ):
+        rows += [("" if index else label, text) for index, text in enumerate(texts)]
+    return [*rows, ("recipe", _recipe(run))]
+
+
+def _headline(run: Run, result: Result) -> str:
+    model, hardware = run.model.name, run.model.hardware
+    if facts.keeps_reference(run):
+        return f"keep the reference: no recipe was confirmed to improve on {model} within the budget"
+    if result.speedup is not None:
+        gain = _gain(result.speedup, result.speedup_interval, model)
+        return f"{gain} on {hardware}"
+    if run.command == "eval":
+        return f"{model} on {hardware}"
+    return f"{model} on {hardware}: no speed-up was measured"
+
+
+def _gain(ratio: float, interval: tuple[float, float] | None, other: str) -> str:
+    low, high = interval or (ratio, ratio)
+    bounds = f" {figures.interval(low, high)}" if interval else ""
+    if low > 1:
+        return f"{times(ratio)} faster{bounds} than {other}"
+    if high < 1:
+        return f"slower, at {times(ratio)}{bounds} the speed of {other}"
+    return f"no measurable gain, {times(ratio)}{bounds}, over {other}"
+
+
+def _quality(run: Run, result: Result) -> Iterator[str]:
+    if result.budgets and not facts.keeps_reference(run):
+        for check in result.budgets:
+            yield _budget(check, name_verdict=len(result.budgets) > 1)
+            if check.verdict == "inconclusive":
+                yield _what_would_settle(check, facts.sample_noun(run))
+    elif result.metrics and not run.setup.random_weights:
+        yield ", ".join(
+            f"{figures.metric_name(metric)} {figures.metric_value(metric, value)}"
+            for metric, value in result.metrics.items()
+        )
+
+
+def _budget(check: BudgetCheck, name_verdict: bool) -> str:
+    metric = check.metric
+    unit = "%" if metric == "perplexity" else ""
+    before, after = (figures.metric_value(metric, value) for value in (check.reference, check.value))
+    # An accuracy's delta is what it lost, which would read backwards without the word.
+    delta = figures.change(metric, check.delta) + (" lost" if metric == "accuracy" else "")
+    at_least = f"at least {figures.signed(check.delta_lower)}{unit}, " if check.verdict == "fail" else ""
+    return (
+        f"{figures.metric_name(metric)} {before} -> {after}: {delta}, {at_least}"
+        f"at most {figures.signed(check.delta_bound)}{unit} ({figures.percent(check.confidence)}), "
+        f"budget {figures.signed(check.allowed)}{unit}" + (f": {check.verdict}" if name_verdict else "")
+    )
+
+
+def _what_would_settle(check: BudgetCheck, noun: str) -> str:
+    confirmed = f"this data confirms a budget of {figures.change(check.metric, check.delta_bound)}"
+    if check.samples_needed is None:
+        return f"{confirmed}; more data is unlikely to confirm yours"
+    return f"{confirmed}; yours needs about {counted(check.samples_needed, noun)}"
+
+
+def _evidence(run: Run, result: Result) -> Iterator[str]:
+    if not result.samples or run.setup.random_weights or facts.keeps_reference(run):
+        return
+    text = f"{'confirmed' if result.verdict == 'pass' else 'measured'} on "
+    text += counted(result.samples, facts.sample_noun(run))
+    answer = facts.answer_of(run)
+    if run.command == "search" and answer:
+        text += " that the search " + ("never saw" if answer.part == "confirmation" else "tuned on")
+    if groups := result.groups:
+        text += f" ({counted(groups.count, facts.group_noun(run))}"
+        if result.budgets and groups.count > 1 and groups.worst_delta > 0:
+            text += (
+                f"; the worst, {groups.worst}, {figures.change(result.budgets[0].metric, groups.worst_delta)}"
+            )
+        text += ")"
+    yield text
+
+
+def _speed(run: Run, result: Result) -> Iterator[str]:
+    if result.throughput is not None:
+        unit = result.throughput_unit
+        rate = (
+            f"{figures.number(result.throughput)} {unit}{'' if '/' in unit or ' ' in unit else ' a second'}"
+        )
+        yield f"{rate}; timed: {result.timed}" if result.timed else rate
+    elif result.timed:
+        yield f"timed: {result.timed}"
+    answer = facts.answer_of(run)
+    if run.objective != "throughput" and answer and answer.speed:
+        speed = answer.speed
+        yield (
+            f"chosen for {run.objective}: p50 {figures.duration(speed.latency_p50)}, "
+            f"p95 {figures.duration(speed.latency_p95)}, peak memory {figures.size(speed.peak_memory)}"
+        )
+    if not result.recipe or result.lossless_speedup is None:
+        return
+    if result.lossless_recipe == result.recipe:
+        yield "all of the gain is lossless"
+    elif result.lossless_recipe == []:
+        yield "no lossless recipe was faster than the reference"
+    else:
+        steps = f" ({Recipe.of(*result.lossless_recipe).label()})" if result.lossless_recipe else ""
+        yield f"lossless steps alone give {times(result.lossless_speedup)}{steps}"
+        if (ratio := result.speedup_over_lossless) is not None:
+            yield "this recipe: " + _gain(ratio, result.speedup_over_lossless_interval, "the lossless one")
+
+
+def _outputs(result: Result) -> Iterator[str]:
+    found = []
+    if result.identical:
+        found.append("identical on {:,} of {:,}".format(*result.identical))
+    if result.flips:
+        lost, won = (result.flips.get(way, 0) for way in ("right_to_wrong", "wrong_to_right"))
+        found.append(f"{lost:,} flipped from right to wrong, {won:,} from wrong to right")
+    if found:
+        yield "; ".join(found)
+    redone, cut, runaway = (result.events.get(event, 0) for event in ("redone", "cut", "runaway"))
+    if redone or cut:
+        yield f"loop-guard redid {counted(redone, 'clip')} and cut {counted(cut, 'repeat')}"
+    elif result.samples and Recipe.of(*result.recipe).has("loop-guard"):
+        yield "loop-guard never fired"
+    if runaway:
+        yield f"{counted(runaway, 'runaway')} reached the token cap"
+    if divergence := result.divergence:
+        yield f"KL {divergence.kl:.3g} from the reference; top choice agrees {divergence.top_agreement:.1%}"
+
+
+def _kernel(result: Result) -> Iterator[str]:
+    kernel = result.kernel
+    if kernel is None:
+        return
+    missed = f"; {counted(len(kernel.not_replaced), 'place')} not replaced" if kernel.not_replaced else ""
+    yield (
+        f"{kernel.kernel} replaces {kernel.target} in {counted(len(kernel.replaced), 'place')}, "
+        f"{counted(kernel.calls, 'call')}{missed}"
+    )
+    errors = [(site.relative_l2, site.layer) for site in kernel.errors if site.relative_l2 is not None]
+    if kernel.bitwise_equal:
+        yield "bitwise equal to the original"
+    elif errors:
+        yield "largest relative error {:.2g}, at {}".format(*max(errors))
+    if (share := kernel.time_share) is not None and share < 1:
+        yield (
+            f"the original takes {figures.percent(share)} of the model's time, "
+            f"so the most that any kernel could gain is {times(1 / (1 - share))}"
+        )
+    yield from (f"failed: {failure}" for failure in kernel.failures if failure not in result.reason)
+    yield from (f"warning: {warning}" for warning in kernel.warnings if warning not in result.warnings)
+
+
+def _caveats(run: Run, result: Result) -> Iterator[str]:
+    answer = facts.answer_of(run)
+    changes = answer.built.changes if answer and answer.built else []
+    if emulated := [change.step for change in changes if change.emulated]:
+        yield f"emulated: {', '.join(emulated)}; this measures the cost in quality, not a real kernel's speed"
+    if run.setup.random_weights:
+        yield "random weights: speed alone, with no verdict on quality"
+        return
+    if result.synthetic:
+        yield "the built-in data is synthetic and no basis for shipping; pass your own with --data"
+    if not result.labelled:
+        yield "no labels: the reference's outputs are the targets, so this measures agreement with it"
+
+
+def _recipe(run: Run) -> str:
+    recipe = facts.recipe_of(run)
+    if recipe.steps:
+        return recipe.label()
+    return "none: keep the reference" if run.command == "search" else "none: the unmodified model"
