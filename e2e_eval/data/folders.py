@@ -1,0 +1,138 @@
+"""One folder -> a table, by its layout."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from e2e_eval.data import speech_layouts
+from e2e_eval.data.arrow_files import read_arrow
+from e2e_eval.data.files import ARROW_SUFFIXES, MEDIA_SUFFIXES, TABLE_SUFFIXES, read_file
+from e2e_eval.data.options import DataOptions
+from e2e_eval.data.table import SPLIT_NAMES, Row, Table, choose_split
+from e2e_eval.data.text_files import read_text
+from e2e_eval.errors import UserError
+
+_MANIFEST_STEMS = ("metadata", "manifest")
+_TEXT_SUFFIXES = (".txt", ".md", ".raw", ".text")
+_SHARD = re.compile(r"-\d+(-of-\d+.*)?$")
+_DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_PAPERWORK = ("readme", "license", "licence", "thumbs", "desktop")
+
+
+def read_folder(folder: Path, task: str, options: DataOptions) -> Table:
+    notes: list[str] = []
+    place = [folder]
+    if splits := _splits(folder, options.split):
+        place = splits[choose_split(splits, options.split, str(folder), notes)]
+    elif options.split is not None:
+        raise UserError(f"{folder} has no splits. Leave out --split.")
+    if place == [folder]:
+        table = _read_unsplit(folder, task, options)
+    elif place[0].is_dir():
+        table = read_folder(place[0], task, replace(options, split=None))
+    else:
+        table = _read_tables(place, task, options)
+    table.notes[:0] = notes
+    return table
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+
+
+def _tables(folder: Path) -> list[Path]:
+    """Tables in the folder itself, or in `data/`, where Hub repositories keep their shards."""
+    tables = [
+        path
+        for path in _entries(folder)
+        if path.suffix.lower() in TABLE_SUFFIXES and path.name not in _DESCRIPTIONS and path.is_file()
+    ]
+    return tables or sorted(folder.glob("data/*.parquet"))
+
+
+def _splits(folder: Path, wanted: str | None) -> dict[str, list[Path]]:
+    """Each split's folder or files; nothing if the folder is not divided that way."""
+    tables = _tables(folder)
+    if wanted is None and any(path.stem.lower() in _MANIFEST_STEMS for path in tables):
+        return {}
+    files: dict[str, list[Path]] = defaultdict(list)
+    for path in tables:
+        files[_SHARD.sub("", path.stem)].append(path)
+    folders = {path.name: [path] for path in _entries(folder) if path.is_dir()}
+    if (folder / "dataset_dict.json").exists():
+        return folders
+    names = {*SPLIT_NAMES, (wanted or "test").casefold()}
+    if any(name.casefold() in names for name in files):
+        return files
+    # A class may well be called "train", so it takes more than that one name.
+    named = {name.casefold() for name in folders} & names
+    return folders if named - {"train"} or (named and (wanted or len(folders) == 1)) else {}
+
+
+def _read_tables(paths: list[Path], task: str, options: DataOptions) -> Table:
+    if len(paths) == 1:
+        return read_file(paths[0], task, options)
+    if len({(_SHARD.sub("", path.stem), path.suffix) for path in paths}) > 1:
+        names = ", ".join(path.name for path in paths[:6])
+        raise UserError(f"{paths[0].parent} holds several tables ({names}). Give --data the one to use.")
+    if paths[0].suffix.lower() in ARROW_SUFFIXES:
+        return read_arrow(paths)
+    first = read_file(paths[0], task, options)
+    rest = (row for path in paths[1:] for row in read_file(path, task, options).rows)
+    return replace(first, rows=itertools.chain(first.rows, rest))
+
+
+def _read_unsplit(folder: Path, task: str, options: DataOptions) -> Table:
+    tables = _tables(folder)
+    if manifests := [path for path in tables if path.stem.lower() in _MANIFEST_STEMS]:
+        return _read_tables(manifests, task, options)
+    if task == "transcription" and (folder / "wav.scp").is_file():
+        return speech_layouts.read_kaldi(folder)
+    if tables:
+        return _read_tables(tables, task, options)
+
+    files = [path for path in _walk(folder, set()) if path.stem.lower() not in _PAPERWORK]
+    if task == "transcription" and (lists := [p for p in files if p.name.lower().endswith(".trans.txt")]):
+        return speech_layouts.read_librispeech(folder, lists)
+    if manifests := [p for p in files if p.stem.lower() in _MANIFEST_STEMS and p.suffix in TABLE_SUFFIXES]:
+        raise UserError(f"{folder} has its manifest in a subfolder. Give --data that file: {manifests[0]}.")
+    suffixes = MEDIA_SUFFIXES.get(task, _TEXT_SUFFIXES)
+    inputs = [path for path in files if path.suffix.lower() in suffixes]
+    if not inputs:
+        raise UserError(
+            f"{folder} holds no data for {task}: no table, and no {', '.join(suffixes[:4])} files. "
+            "Check --data and --task."
+        )
+    if task == "transcription":
+        table = speech_layouts.read_clips(folder, inputs)
+        suffixes += speech_layouts.TRANSCRIPT_SUFFIXES
+    else:
+        table = _read_classes(folder, inputs, "image" if task in MEDIA_SUFFIXES else "text")
+    if others := [path for path in files if path.suffix.lower() not in suffixes]:
+        table.notes.append(f"Files of other kinds are not used: {len(others):,}, such as {others[0].name}.")
+    return table
+
+
+def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """Every visible file below, through links, which may loop."""
+    if (real := os.path.realpath(folder)) not in seen:
+        seen.add(real)
+        for path in _entries(folder):
+            yield from _walk(path, seen) if path.is_dir() else [path]
+
+
+def _read_classes(folder: Path, files: list[Path], column: str) -> Table:
+    """Images or texts, each labelled by the top folder that holds it."""
+    notes: list[str] = []
+    places = [path.relative_to(folder) for path in files]
+    labels = [place.parts[0] if len(place.parts) > 1 else None for place in places]
+    has_classes = len(set(labels)) > 1  # A lone `images/` folder names no class.
+    rows = (
+        Row(place.as_posix(), {column: path if column == "image" else read_text(path, notes), "label": label})
+        for path, place, label in zip(files, places, labels, strict=True)
+    )
+    return Table(str(folder), [column, "label"] if has_classes else [column], rows, folder, notes=notes)

@@ -1,0 +1,15 @@
+"""How the user wants data read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    limit: int | None = None  # Keep the first N samples, before any draw.
+    skip_bad: bool = False
+    input_column: str | None = None
+    target_column: str | None = None
+    group_column: str | None = None
+    pair_column: str | None = None
+    choices_column: str | None = None  # One column of lists, or several columns joined by commas.
+    split: str | None = None

@@ -1,0 +1,91 @@
+"""Rows of named values: what every reader gives, before a task gives them meaning."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from e2e_eval.errors import UserError
+
+SPLIT_NAMES = ("validation", "valid", "val", "dev", "test", "validated", "train")  # Best to evaluate first.
+
+
+class BadRow(Exception):
+    """One row cannot become a sample. The message gives the cause; the caller adds the place."""
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # "file:line", or a file's name.
+    values: dict[str, Any] = field(default_factory=dict)
+    problem: str | None = None  # Why the reader could not parse it.
+
+    def get(self, column: str | None) -> Any:
+        value = None if column is None else self.values.get(column)
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def text(self, column: str | None) -> str | None:
+        """The value as text, or None where the row has none."""
+        value = self.get(column)
+        return None if value is None else as_text(value, f"'{column}'")
+
+    def filled(self, column: str | None) -> str:
+        text = self.text(column)
+        if text is None or not text.strip():
+            raise BadRow(f"'{column}' is empty")
+        return text
+
+    @property
+    def blank(self) -> bool:
+        return self.problem is None and all(
+            value is None or (isinstance(value, str) and not value.strip()) for value in self.values.values()
+        )
+
+
+@dataclass
+class Table:
+    name: str  # The file, folder or dataset, for messages.
+    columns: list[str]
+    rows: Iterator[Row]  # Lazy, so that a limit stops the reading.
+    folder: Path | None = None  # Where relative media paths start; None for the Hub.
+    label_names: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By column.
+    notes: list[str] = field(default_factory=list)  # May grow while the rows are read.
+
+
+def as_text(value: Any, what: str) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        return str(value)
+    if not isinstance(value, str):
+        raise BadRow(f"{what} holds a {type(value).__name__}, where text is needed")
+    if re.search("[\ud800-\udfff]", value):
+        raise BadRow(f"{what} holds half of a Unicode character")
+    return value.replace("\r\n", "\n")
+
+
+def choose_split(available: Iterable[str], wanted: str | None, place: str, notes: list[str]) -> str:
+    """The split asked for, the only one, or the one that is usually evaluated on."""
+    names = {name.casefold(): name for name in available}
+    listed = ", ".join(names.values())
+    if wanted is not None:
+        if wanted.casefold() not in names:
+            raise UserError(f"{place} has no split '{wanted}'. Give --split one of: {listed}.")
+        return names[wanted.casefold()]
+    if len(names) == 1:
+        return next(iter(names.values()))
+    for usual in SPLIT_NAMES:
+        if usual in names:
+            notes.append(f"Using the split '{names[usual]}' of {listed}. Choose another with --split.")
+            return names[usual]
+    raise UserError(f"{place} has several splits. Give --split one of: {listed}.")
+
+
+def as_label(text: str | None) -> str | None:
+    """A label as written, with "1.0" as "1". None if it is missing, which the Hub writes as -1."""
+    label = (text or "").strip()
+    if whole := re.fullmatch(r"(-?\d+)[.,]0+", label):
+        label = whole[1]
+    return None if label in ("", "-1") else label
