@@ -49,6 +49,7 @@ def size_biased_mean(counts: Floats) -> float:
 class Evidence:
     """Paired outcomes, reduced to one question: is the true rate of `differences` at most `threshold`?"""
 
+    metric: str
     reference: float
     value: float
     allowed: float
@@ -56,14 +57,67 @@ class Evidence:
     threshold: float
 
     @property
+    def samples(self) -> int:
+        return round(self.differences.samples)
+
+    @property
     def fewest_to_pass(self) -> int:
         return FEWEST_WINDOWS if isinstance(self.differences, LossDifferences) else 1
 
-    def as_delta(self, rate: float) -> float:
+    def _as_delta(self, rate: float) -> float:
         """A rate of `differences` in the unit of `allowed`."""
         if isinstance(self.differences, LossDifferences):
             return math.expm1(min(rate, LARGEST_LOSS))
         return rate + (self.allowed - self.threshold)
+
+    def verdict(self, alpha: float) -> Verdict:
+        enough = self.samples >= self.fewest_to_pass
+        if alpha and enough and max(self.differences.rate, self.differences.upper(alpha)) <= self.threshold:
+            return "pass"
+        may_fail = enough or self.samples >= _FEWEST_WINDOWS_TO_FAIL
+        if may_fail and self.differences.rate > self.threshold and self._lower(alpha) > self.threshold:
+            return "fail"
+        return "inconclusive"
+
+    def check(self, alpha: float) -> BudgetCheck:
+        verdict = self.verdict(alpha)
+        level = alpha or FAIL_ONLY_ALPHA
+        delta = worsening(self.metric, self.reference, self.value)
+        widest = 1.0 if self.metric == "accuracy" else math.inf
+        return BudgetCheck(
+            metric=self.metric,
+            reference=self.reference,
+            value=self.value,
+            delta=delta,
+            delta_bound=min(max(self._as_delta(self.differences.upper(level)), delta), widest),
+            delta_lower=max(min(self._as_delta(self._lower(alpha)), delta), -widest),
+            allowed=self.allowed,
+            verdict=verdict,
+            samples=self.samples,
+            confidence=1 - level,
+            damage=self.differences.damage if isinstance(self.differences, ErrorDifferences) else 0.0,
+            samples_needed=self._samples_needed(alpha or ALPHA) if verdict == "inconclusive" else None,
+        )
+
+    def _lower(self, alpha: float) -> float:
+        could_pass = alpha and self.samples >= self.fewest_to_pass
+        return self.differences.lower(alpha if could_pass else FAIL_ONLY_ALPHA)
+
+    def _samples_needed(self, alpha: float) -> int | None:
+        """How many samples like these would pass four times in five, to within 5%."""
+        if self.differences.rate > self.threshold:
+            return None
+
+        def enough(samples: int) -> bool:
+            larger = self.differences.resized(samples)
+            return larger.upper(alpha) + _LUCK * larger.standard_error <= self.threshold
+
+        first = max(self.samples + 1, self.fewest_to_pass)
+        sizes = [
+            math.ceil(first * 1.05**step) for step in range(math.ceil(math.log(MOST_SAMPLES / first, 1.05)))
+        ]
+        index = bisect_left(sizes, True, key=enough)
+        return sizes[index] if index < len(sizes) else None
 
 
 def gather_evidence(
@@ -84,18 +138,18 @@ def gather_evidence(
 
     if metric == "perplexity":
         losses = LossDifferences(d, w, counts)
-        return Evidence(reference_value, value, budget.limit, losses, math.log1p(budget.limit))
+        return Evidence(metric, reference_value, value, budget.limit, losses, math.log1p(budget.limit))
 
     unchanged = risk.lossless and not d.any() and all(one.output == other.output for one, other in pairs)
     damage = 0.0 if unchanged else risk.damage(metric, w)
     # A variant can only remove errors that the reference makes.
     relief = 0.0 if unchanged else size_biased_mean(w - before if metric == "accuracy" else before)
-    allowed = threshold = budget.limit
-    if budget.relative:
+    allowed = threshold = budget.limit * reference_value if budget.relative else budget.limit
+    if budget.relative and not unchanged:
         # Each sample is charged against its own share of the budget, so the reference's error counts too.
-        d, allowed, threshold = d - budget.limit * before, budget.limit * reference_value, 0.0
+        d, threshold = d - budget.limit * before, 0.0
     return Evidence(
-        reference_value, value, allowed, ErrorDifferences(d, w, counts, damage, relief), threshold
+        metric, reference_value, value, allowed, ErrorDifferences(d, w, counts, damage, relief), threshold
     )
 
 
@@ -108,49 +162,4 @@ def check_budget(
     seed: int = 0,
 ) -> BudgetCheck:
     """One look at aligned outcomes; with `alpha` 0 it can only fail. No `seed` changes the result."""
-    evidence = gather_evidence(budget, reference, variant, risk)
-    differences = evidence.differences
-    samples = round(differences.samples)
-    level = alpha or FAIL_ONLY_ALPHA
-    too_few = samples < evidence.fewest_to_pass
-    upper, lower = differences.upper(level), differences.lower(FAIL_ONLY_ALPHA if too_few else level)
-
-    verdict: Verdict = "inconclusive"
-    if alpha and not too_few and upper <= evidence.threshold:
-        verdict = "pass"
-    elif lower > evidence.threshold and (not too_few or samples >= _FEWEST_WINDOWS_TO_FAIL):
-        verdict = "fail"
-
-    delta = worsening(budget.metric, evidence.reference, evidence.value)
-    widest = 1.0 if budget.metric == "accuracy" else math.inf
-    return BudgetCheck(
-        metric=budget.metric,
-        reference=evidence.reference,
-        value=evidence.value,
-        delta=delta,
-        delta_bound=min(max(evidence.as_delta(upper), delta), widest),
-        delta_lower=max(min(evidence.as_delta(lower), delta), -widest),
-        allowed=evidence.allowed,
-        verdict=verdict,
-        samples=samples,
-        confidence=1 - level,
-        damage=differences.damage if isinstance(differences, ErrorDifferences) else 0.0,
-        samples_needed=_samples_needed(evidence, alpha or ALPHA) if verdict == "inconclusive" else None,
-    )
-
-
-def _samples_needed(evidence: Evidence, alpha: float) -> int | None:
-    """How many samples like these would pass four times in five, to within 5%."""
-    seen = evidence.differences
-    if seen.rate > evidence.threshold:
-        return None
-
-    def enough(samples: int) -> bool:
-        larger = seen.resized(samples)
-        return larger.upper(alpha) + _LUCK * larger.standard_error <= evidence.threshold
-
-    first = max(round(seen.samples) + 1, evidence.fewest_to_pass)
-    steps = max(0, math.ceil(math.log(MOST_SAMPLES / first, 1.05)))
-    sizes = [math.ceil(first * 1.05**step) for step in range(steps)]
-    index = bisect_left(sizes, True, key=enough)
-    return sizes[index] if index < len(sizes) else None
+    return gather_evidence(budget, reference, variant, risk).check(alpha)

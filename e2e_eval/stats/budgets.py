@@ -48,7 +48,7 @@ def parse_budget(metric: str, text: str | float) -> Budget:
     if bare and number >= _AMBIGUOUS_FROM:
         raise UserError(
             f"{given} is ambiguous: it may be a percentage or a fraction. "
-            f"Write {number:g}% for {_points(number)}, or {number:g}%rel for a share of the reference's value."
+            f"Write {number:g}% for {_points(number)}, or {number:g}%rel for a share of the reference."
         )
 
     limit = abs(number if bare else number / 100)
@@ -65,7 +65,8 @@ def describe_budget(budget: Budget, reference: float | None = None) -> str:
         rule = f"Perplexity may rise by {percent:g}% relative"
         if reference is None:
             return rule
-        return f"{rule} ({reference * budget.limit:+.3g}): {reference:.2f} may become {reference * (1 + budget.limit):.2f}"
+        allowed = reference * budget.limit
+        return f"{rule} ({allowed:+.3g}): {reference:.2f} may become {reference + allowed:.2f}"
 
     subject, sign = (
         ("Accuracy may drop", -1) if budget.metric == "accuracy" else (f"{budget.metric.upper()} may rise", 1)

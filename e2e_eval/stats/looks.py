@@ -8,7 +8,7 @@ import numpy as np
 
 from e2e_eval.records.trial import Outcome
 from e2e_eval.records.verdict import Budget, BudgetCheck, Verdict
-from e2e_eval.stats.bounds import ALPHA, FEWEST_WINDOWS, MOST_SAMPLES, Risk, check_budget
+from e2e_eval.stats.bounds import ALPHA, FEWEST_WINDOWS, MOST_SAMPLES, Risk, gather_evidence
 
 _FIRST_LOOK = 8
 _EARLY_ALPHA = 0.01
@@ -77,10 +77,10 @@ def decide(
     if not looks:
         raise ValueError("A verdict needs at least one look.")
     for look in looks:
-        check = check_budget(budget, *paired(look.samples), risk, look.alpha, seed)
-        if check.verdict != "inconclusive":
+        evidence = gather_evidence(budget, *paired(look.samples), risk)
+        if evidence.verdict(look.alpha) != "inconclusive":
             break
-    return check
+    return evidence.check(look.alpha)
 
 
 def combine(checks: Iterable[BudgetCheck]) -> Verdict:
