@@ -11,7 +11,8 @@ from scipy.special import ndtri, stdtrit
 from e2e_eval.stats.weighting import Floats, ratio_quantile
 
 # Damage to a language model falls unevenly on windows, and a few windows rarely show by how much.
-_UNSEEN_SKEWNESS = 3.0
+# With this much skew assumed beyond what is seen, lognormal damage passes falsely about 5% of the time.
+_UNSEEN_SKEWNESS = 5.0
 _LONE_WINDOW_ERROR = 1.0  # Nats a token. One window says nothing of the spread.
 
 
