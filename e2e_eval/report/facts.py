@@ -3,6 +3,7 @@
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.run import Result, Run
 from e2e_eval.records.trial import Trial
+from e2e_eval.report.figures import METRIC_NAMES
 
 
 def result_of(run: Run) -> Result:
@@ -39,3 +40,21 @@ def sample_noun(run: Run) -> str:
 
 def group_noun(run: Run) -> str:
     return {"transcription": "speaker", "perplexity": "document"}.get(task_of(run), "group")
+
+
+def main_metric(run: Run) -> str | None:
+    """The first budget's metric, or without budgets the first that a budget could name."""
+    result = result_of(run)
+    named = [*(budget.metric for budget in run.budgets), *(check.metric for check in result.budgets)]
+    return next(iter(named or [metric for metric in result.metrics if metric in METRIC_NAMES]), None)
+
+
+def allowed_of(run: Run) -> float | None:
+    """The first budget, in the unit of a delta. A relative one depends on the reference's score."""
+    checks = [*result_of(run).budgets, *(check for trial in reversed(run.trials) for check in trial.checks)]
+    return next((check.allowed for check in checks if check.metric == main_metric(run)), None)
+
+
+def letter(index: int) -> str:
+    """Names one of several runs."""
+    return chr(ord("A") + index) if index < 26 else f"#{index + 1}"

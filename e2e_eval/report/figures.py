@@ -1,5 +1,7 @@
 """Numbers as people read them, the same in every format."""
 
+import re
+
 from e2e_eval.records.verdict import Speedup
 
 METRIC_NAMES = {"wer": "WER", "cer": "CER", "accuracy": "Accuracy", "perplexity": "Perplexity"}
@@ -68,3 +70,15 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def loss(metric: str, delta: float) -> str:
+    """Like `change`. An accuracy's delta is what it lost, which reads backwards without the word."""
+    if metric != "accuracy":
+        return change(metric, delta)
+    return f"{signed(delta)[1:]} points {'gained' if signed(delta)[0] == '-' else 'lost'}"
+
+
+def printable(text: str) -> str:
+    """On one line, with control characters spelled out so that no terminal obeys them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], re.sub(r"\s*\n\s*", " ", text))

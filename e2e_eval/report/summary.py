@@ -27,7 +27,8 @@ def summary_lines(run: Run) -> list[Row]:
         ("caveat", _caveats(run, result)),
     ):
         rows += [("" if index else label, text) for index, text in enumerate(texts)]
-    return [*rows, ("recipe", _recipe(run))]
+    rows.append(("recipe", _recipe(run)))
+    return [(label, figures.printable(text)) for label, text in rows]
 
 
 def _headline(run: Run, result: Result) -> str:
@@ -69,8 +70,7 @@ def _budget(check: BudgetCheck, name_verdict: bool) -> str:
     metric = check.metric
     unit = "%" if metric == "perplexity" else ""
     before, after = (figures.metric_value(metric, value) for value in (check.reference, check.value))
-    # An accuracy's delta is what it lost, which would read backwards without the word.
-    delta = figures.change(metric, check.delta) + (" lost" if metric == "accuracy" else "")
+    delta = figures.loss(metric, check.delta)
     at_least = f"at least {figures.signed(check.delta_lower)}{unit}, " if check.verdict == "fail" else ""
     return (
         f"{figures.metric_name(metric)} {before} -> {after}: {delta}, {at_least}"
@@ -98,7 +98,7 @@ def _evidence(run: Run, result: Result) -> Iterator[str]:
         text += f" ({counted(groups.count, facts.group_noun(run))}"
         if result.budgets and groups.count > 1 and groups.worst_delta > 0:
             text += (
-                f"; the worst, {groups.worst}, {figures.change(result.budgets[0].metric, groups.worst_delta)}"
+                f"; the worst, {groups.worst}, {figures.loss(result.budgets[0].metric, groups.worst_delta)}"
             )
         text += ")"
     yield text

@@ -1,0 +1,94 @@
+"""What a run was measured on, how to deploy its answer, and what differs between runs."""
+
+import shlex
+from collections.abc import Sequence
+
+from e2e_eval.records.run import DataInfo, Run
+from e2e_eval.report import facts, figures
+from e2e_eval.report.summary import summary_lines
+from e2e_eval.report.table import Cell, Table
+from e2e_eval.stats.budgets import describe_budget
+
+EXAMPLE_INPUTS = {"whisper": "clip.wav", "ctc": "clip.wav", "image-classifier": "photo.jpg"}
+LANGUAGE_MODEL_SETTINGS = {"mode", "prompt_tokens", "new_tokens"}
+
+
+def deploy_lines(run: Run) -> list[str]:
+    """A shell command and two lines of Python; nothing where there is nothing to deploy."""
+    result = facts.result_of(run)
+    if not result.recipe or result.verdict == "fail" or run.setup.random_weights:
+        return []
+    runs_code = run.setup.trust_code or facts.recipe_of(run).has("kernel")
+    return [
+        f"e2e-eval export {shlex.quote(result.run)} --to deployed" + " --trust-code" * runs_code,
+        f'model = e2e_eval.load("deployed"{", trust_code=True" * runs_code})',
+        f'model("{EXAMPLE_INPUTS.get(run.model.kind, "Some text")}")',
+    ]
+
+
+def conditions(run: Run) -> dict[str, str]:
+    model = run.model
+    unused = set() if model.kind == "causal-lm" else LANGUAGE_MODEL_SETTINGS
+    found = {
+        "model": model.name,
+        "revision": model.revision,
+        "architecture": f"{model.architecture}, {model.parameters:,} parameters",
+        "hardware": model.hardware,
+        "task": ", ".join(data.task for data in run.data),
+        "data": "; ".join(map(_describe_data, run.data)),
+        "data hash": ", ".join(data.fingerprint for data in run.data),
+        "budget": "; ".join(map(describe_budget, run.budgets)),
+        "objective": run.objective if run.command == "search" else "",
+        "seed": run.setup.seed,
+        **model.workload.model_dump(exclude=unused, exclude_none=True),
+        **model.versions,
+        **run.environment,
+    }
+    return {name.replace("_", " "): str(value) for name, value in found.items() if value != ""}
+
+
+def notes(run: Run) -> list[str]:
+    answer = facts.answer_of(run)
+    built = answer.built.notes if answer and answer.built else []
+    return list(dict.fromkeys([*run.model.notes, *built, *run.path_checks]))
+
+
+def warnings(run: Run) -> list[str]:
+    return list(dict.fromkeys([*facts.result_of(run).warnings, *(run.timing.warnings if run.timing else [])]))
+
+
+def differences_table(runs: Sequence[Run]) -> Table:
+    each = [{"command": run.command, **conditions(run)} for run in runs]
+    names = dict.fromkeys(name for found in each for name in found)
+    differing = [name for name in names if len({found.get(name) for found in each}) > 1]
+    rows = [[Cell(name), *(Cell(found.get(name, "")) for found in each)] for name in differing]
+    note = (
+        "Everything else is the same."
+        if rows
+        else "Nothing: the model, data, settings and machine are the same."
+    )
+    if "hardware" in differing:
+        note += " The hardware differs, so a speed-up holds only on the machine that measured it."
+    if "data hash" in differing:
+        note += " The data differs, so each run is drawn against its own reference."
+    return Table("What differs", ["Setting", *map(facts.letter, range(len(runs)))], rows, note)
+
+
+def results_table(runs: Sequence[Run]) -> Table:
+    rows = []
+    for index, run in enumerate(runs):
+        (status, headline), *rest = summary_lines(run)
+        quality = rest[0][1] if rest and not rest[0][0] else ""
+        recipe = facts.recipe_of(run).label()
+        rows.append([Cell(facts.letter(index)), Cell(status), Cell(headline, note=quality), Cell(recipe)])
+    return Table("Results", ["Run", "Verdict", "Statement", "Recipe"], rows)
+
+
+def _describe_data(data: DataInfo) -> str:
+    parts = [
+        figures.counted(data.samples, "sample"),
+        *(f"{n:,} for {part}" for part, n in data.split.items()),
+    ]
+    if data.skipped:
+        parts.append(f"{data.skipped:,} skipped")
+    return f"{data.source} ({', '.join(parts)})"

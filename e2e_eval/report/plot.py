@@ -1,0 +1,309 @@
+"""What the Pareto plot shows. The page and the image files each draw this."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from e2e_eval.records.run import Run
+from e2e_eval.records.trial import Speed, Trial
+from e2e_eval.report import facts, figures
+from e2e_eval.report.axis import Axis
+from e2e_eval.report.trials import standing
+from e2e_eval.stats.pareto import pareto_front
+
+# A variant that loses more than this many budgets, and more than two points, is pinned to the edge.
+BUDGETS_IN_VIEW = 4
+LEAST_IN_VIEW = 0.02
+RUN_SHAPES = ("circle", "square", "diamond", "up", "down")
+ROLE_SHAPES = {"reference": "square", "lossless": "diamond", "candidate": "circle"}
+GAIN_TITLES = {
+    "throughput": "Speed-up over the reference",
+    "latency": "Median latency, times lower than the reference",
+    "memory": "Peak memory, times less than the reference",
+}
+
+
+class Span(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def mapped(self, scale: float, offset: float = 0.0) -> "Span":
+        return Span(*(offset + scale * value for value in self))
+
+
+@dataclass(frozen=True)
+class Point:
+    recipe: str
+    cost: Span
+    gain: Span
+    details: tuple[str, ...] = ()
+    label: str = ""
+    label_side: Literal["above", "right", "below"] = "above"
+    shape: str = "circle"
+    colour: str = "plain"
+    confirmed: bool = True  # Measured on samples that no search tuned on.
+    is_answer: bool = False
+    collapsed: bool = False
+    may_win: bool = False  # Under another budget.
+
+
+class Key(NamedTuple):
+    """One entry of the legend."""
+
+    text: str
+    shape: str
+    colour: str = "plain"
+    confirmed: bool = True
+
+
+class Scale(NamedTuple):
+    """From a run's deltas and gains to the plot's axes."""
+
+    cost_offset: float = 0.0
+    cost_factor: float = 100.0
+    gain_factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class Plot:
+    cost: Axis
+    gain: Axis
+    points: list[Point]
+    fronts: list[list[Point]]
+    budgets: dict[float, str]  # Place on the cost axis -> label.
+    legend: list[Key]
+    caption: str
+
+
+def pareto_plot(runs: Sequence[Run]) -> Plot | None:
+    """None where no run has both a speed and a quality to show."""
+    absolute = _absolute_scales(runs)
+    objectives = {run.objective for run in runs}
+    objective = objectives.pop() if len(objectives) == 1 and not absolute else "throughput"
+    points: list[Point] = []
+    fronts: list[list[Point]] = []
+    budgets: dict[float, str] = {}
+    costs: list[float] = []
+    legend = []
+    for index, run in enumerate(runs):
+        scale = absolute[index] if absolute else Scale()
+        by_samples = _points_by_samples(run, objective, scale)
+        if not by_samples and not absolute:
+            continue
+        reference = _origin(run, scale)
+        if len(runs) > 1:
+            reference = _in_series(reference, index)
+            by_samples = {key: [_in_series(p, index) for p in group] for key, group in by_samples.items()}
+            legend.append(Key(f"{facts.letter(index)}: {run.model.name}", reference.shape, reference.colour))
+        own = [reference, *(point for group in by_samples.values() for point in group)]
+        points += own
+        fronts += _fronts(reference, by_samples)
+        edge = scale.cost_offset + scale.cost_factor * _edge(run)
+        for cost in (point.cost for point in own if not point.collapsed):
+            costs += [cost.value, min(cost.high, edge), max(cost.low, (3 * scale.cost_offset - edge) / 2)]
+        if (allowed := facts.allowed_of(run)) is not None:
+            place = scale.cost_offset + scale.cost_factor * allowed
+            name = facts.letter(index) if len(runs) > 1 else figures.signed(allowed)
+            budgets[place] = f"{budgets.get(place, 'budget')} {name}"
+            costs += [place, place + scale.cost_factor * allowed / 2]
+    if not points:
+        return None
+    gains = [value for point in points if not point.collapsed or point.is_answer for value in point.gain]
+    if absolute:
+        cost_axis = Axis.around(_absolute_title(runs[0]), costs)
+        gain_axis = Axis.around(f"{_answer_speed(runs[0]).unit.capitalize()} a second", gains)
+    else:
+        cost_axis = Axis.around(_relative_title(runs), costs, "{:+,g}")
+        gain_axis = Axis.around(GAIN_TITLES[objective], gains, "{:g}x")
+    points.sort(key=lambda point: (point.is_answer, point.confirmed))  # Later points are drawn on top.
+    return Plot(
+        cost_axis, gain_axis, points, fronts, budgets, legend + _legend(points), _caption(runs, points)
+    )
+
+
+def _edge(run: Run) -> float:
+    return max(BUDGETS_IN_VIEW * (facts.allowed_of(run) or 0), LEAST_IN_VIEW)
+
+
+def _origin(run: Run, scale: Scale) -> Point:
+    """The reference, or the one variant of an `eval`."""
+    recipe = facts.recipe_of(run).label() if run.command == "eval" else "reference"
+    return Point(
+        recipe,
+        Span(*[scale.cost_offset] * 3),
+        Span(*[scale.gain_factor] * 3),
+        (run.model.name, run.model.hardware),
+        label="reference" if recipe == "reference" else "variant",
+        label_side="below",
+        shape="square",
+        colour="ink",
+        is_answer=facts.keeps_reference(run),
+        may_win=True,
+    )
+
+
+def _points_by_samples(run: Run, objective: str, scale: Scale) -> dict[tuple[str, int], list[Point]]:
+    metric = facts.main_metric(run)
+    measured = [
+        (trial, check, gain)
+        for trial in run.trials
+        if trial.role != "reference"
+        and (check := next((check for check in trial.checks if check.metric == metric), None))
+        and (gain := _gain(run, trial, objective))
+        and all(map(math.isfinite, (check.delta, *gain)))
+    ]
+    retested = {trial.recipe.key for trial, _, _ in measured if trial.part != "search"}
+    lossless = [(t.part != "search", gain, t) for t, _, gain in measured if t.role == "lossless"]
+    best_lossless = max(lossless, key=lambda entry: entry[:2])[2] if lossless else None
+    points = defaultdict(list)
+    for trial, check, gain in measured:
+        confirmed, is_answer = trial.part != "search", trial is facts.answer_of(run)
+        collapsed = check.delta > _edge(run)
+        label = "best lossless" if trial is best_lossless else ""
+        if is_answer:
+            label = "winner" if run.command == "search" and trial.verdict == "pass" else standing(trial)
+            label += f", {figures.signed(check.delta)}" if collapsed else ""
+        others_hold = all(other.verdict != "fail" for other in trial.checks if other is not check)
+        point = Point(
+            trial.recipe.label(),
+            Span(check.delta, check.delta_lower, check.delta_bound).mapped(
+                scale.cost_factor, scale.cost_offset
+            ),
+            gain.mapped(scale.gain_factor),
+            _details(run, trial),
+            label,
+            "above" if is_answer else "right",
+            ROLE_SHAPES[trial.role],
+            "answer" if is_answer else "lossless" if trial.role == "lossless" else "plain",
+            confirmed,
+            is_answer,
+            collapsed,
+            may_win=trial.status != "failed"
+            and others_hold
+            and (confirmed or trial.recipe.key not in retested),
+        )
+        points[trial.part, trial.samples].append(point)
+    return dict(points)
+
+
+def _gain(run: Run, trial: Trial, objective: str) -> Span | None:
+    if trial.speed is None:
+        return None
+    if objective == "throughput":
+        return Span(trial.speed.speedup.ratio, trial.speed.speedup.low, trial.speed.speedup.high)
+    references = [other for other in run.trials if other.role == "reference" and other.speed]
+    reference = max(references, key=lambda other: other.part == trial.part, default=None)
+    field = "latency_p50" if objective == "latency" else "peak_memory"
+    if reference is None or not getattr(trial.speed, field):
+        return None
+    return Span(*[getattr(reference.speed, field) / getattr(trial.speed, field)] * 3)
+
+
+def _details(run: Run, trial: Trial) -> tuple[str, ...]:
+    lines = [f"Speed-up {figures.speedup_text(trial.speed.speedup)}"] if trial.speed else []
+    lines += [
+        f"{figures.metric_name(check.metric)} {figures.loss(check.metric, check.delta)}, "
+        f"at most {figures.signed(check.delta_bound)}"
+        for check in trial.checks
+    ]
+    samples = figures.counted(trial.samples, facts.sample_noun(run))
+    lines.append(
+        f"{standing(trial).capitalize()}, on {samples}" + (f": {trial.reason}" if trial.reason else "")
+    )
+    return tuple(lines)
+
+
+def _in_series(point: Point, index: int) -> Point:
+    """Among several runs, shape and colour both name the run."""
+    named = point.is_answer or point.label_side == "below"
+    return replace(
+        point,
+        shape=RUN_SHAPES[index % len(RUN_SHAPES)],
+        colour=f"run{index % len(RUN_SHAPES)}",
+        label=f"{facts.letter(index)} {point.label}" if named else "",
+    )
+
+
+def _fronts(reference: Point, by_samples: dict[tuple[str, int], list[Point]]) -> list[list[Point]]:
+    """For each part of the data, the front of the largest set of trials that share their samples."""
+    largest: dict[str, list[Point]] = {}
+    for (part, _), group in sorted(by_samples.items()):
+        in_view = [point for point in group if not point.collapsed]
+        if len(in_view) >= max(2, len(largest.get(part, []))):
+            largest[part] = in_view
+    fronts = []
+    for group in largest.values():
+        rivals = [reference, *group]
+        front = [rivals[index] for index in pareto_front([(p.gain.value, p.cost.value) for p in rivals])]
+        if len(front) > 1:
+            fronts.append(sorted(front, key=lambda point: point.gain.value))
+    return fronts
+
+
+def _absolute_scales(runs: Sequence[Run]) -> list[Scale] | None:
+    """Several runs share real units only if they measured the same thing on the same data."""
+    if len(runs) == 1 and runs[0].command != "eval":
+        return None
+    scales, conditions = [], set()
+    for run in runs:
+        result, answer, metric = facts.result_of(run), facts.answer_of(run), facts.main_metric(run)
+        quality = result.budgets[0].reference if result.budgets else result.metrics.get(metric or "")
+        if (
+            quality is None
+            or not answer
+            or not answer.speed
+            or not result.labelled
+            or run.setup.random_weights
+        ):
+            return None
+        # Perplexities are per token, so they differ between tokenizers.
+        model = run.model.name if metric == "perplexity" else ""
+        conditions.add((metric, model, answer.speed.unit, run.data[0].fingerprint))
+        throughput = answer.speed.throughput / answer.speed.speedup.ratio
+        if metric == "perplexity":
+            scales.append(Scale(quality, quality, throughput))
+        else:
+            scales.append(Scale(100 * (1 - quality if metric == "accuracy" else quality), 100, throughput))
+    return scales if len(conditions) == 1 else None
+
+
+def _answer_speed(run: Run) -> Speed:
+    answer = facts.answer_of(run)
+    assert answer and answer.speed
+    return answer.speed
+
+
+def _absolute_title(run: Run) -> str:
+    metric = facts.main_metric(run) or ""
+    return {"accuracy": "Wrong answers, %", "perplexity": "Perplexity"}.get(metric, f"{metric.upper()}, %")
+
+
+def _relative_title(runs: Sequence[Run]) -> str:
+    titles = (figures.change_title(metric) for run in runs if (metric := facts.main_metric(run)))
+    return " / ".join(dict.fromkeys(titles))
+
+
+def _legend(points: list[Point]) -> list[Key]:
+    keys = []
+    if not all(point.confirmed for point in points):
+        keys += [Key("on unseen samples", "circle"), Key("exploratory", "circle", confirmed=False)]
+    if any(point.colour == "lossless" for point in points):
+        keys.append(Key("lossless", "diamond", "lossless"))
+    if any(point.collapsed for point in points):
+        keys.append(Key("off the scale", "beyond", confirmed=False))
+    return keys
+
+
+def _caption(runs: Sequence[Run], points: list[Point]) -> str:
+    text = "Up and left is better. Whiskers are intervals; a recipe passes if its right end is within budget."
+    if not all(point.confirmed for point in points):
+        text += " A line joins only trials on the same samples."
+    trials = [
+        trial for run in runs if run.command != "eval" for trial in run.trials if trial.role != "reference"
+    ]
+    if missing := sum(not (trial.speed and trial.checks) for trial in trials):
+        text += f" Not shown, for lack of a speed or a score: {figures.counted(missing, 'trial')}."
+    return text

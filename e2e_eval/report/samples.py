@@ -1,0 +1,189 @@
+"""Where the answer lost quality: by sample, by speaker and by length."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from e2e_eval.errors import VariantFailure
+from e2e_eval.records.run import Run, SampleNote
+from e2e_eval.records.trial import Outcome, Score
+from e2e_eval.report import facts, figures
+from e2e_eval.report.table import Cell, Table, bars, count, figure
+from e2e_eval.stats.metrics import metric_value, worsening
+
+WORST_SHOWN = 8
+GROUPS_SHOWN = 40
+LENGTH_BANDS = 4
+CHARACTERS_SHOWN = 700  # A repetition loop says all that it has to say by then.
+
+Marked = list[tuple[str, bool]]  # Stretches of a text, and whether each differs from the other side.
+
+
+class Pair(NamedTuple):
+    """One sample on both sides. An `eval` has no reference."""
+
+    note: SampleNote
+    reference: Outcome | None
+    variant: Outcome
+    before: Score | None
+    after: Score
+
+
+@dataclass(frozen=True)
+class WorstSample:
+    id: str
+    about: str
+    lines: list[tuple[str, Marked]]  # Labelled "input", "target", "reference" and "variant".
+
+
+def worst_samples(run: Run) -> list[WorstSample]:
+    metric = facts.main_metric(run) or ""
+
+    def harm(pair: Pair) -> float:
+        if metric == "accuracy":
+            return (pair.before[0] if pair.before else 1) - pair.after[0]
+        extra = pair.after[0] - (pair.before[0] if pair.before else 0)
+        return extra / (pair.after[1] or 1) if metric == "perplexity" else extra
+
+    harmed = sorted((pair for pair in _pairs(run) if harm(pair) > 0), key=harm, reverse=True)
+    return [
+        WorstSample(pair.note.id, _about(run, metric, pair), _lines(metric, pair))
+        for pair in harmed[:WORST_SHOWN]
+    ]
+
+
+def groups_table(run: Run) -> Table:
+    members: dict[str, list[Pair]] = defaultdict(list)
+    for pair in _pairs(run):
+        if pair.note.group is not None:
+            members[pair.note.group].append(pair)
+    noun = facts.group_noun(run)
+    note = f"Worst first. Each {noun} has few samples, so these figures are noisy."
+    if len(members) > GROUPS_SHOWN:
+        note += f" These are {GROUPS_SHOWN} of {len(members):,}."
+    table = _breakdown(run, noun, members, note)
+    table.rows.sort(key=lambda row: -(row[-1].value or 0))
+    if facts.main_metric(run) == "accuracy" and run.command == "eval":
+        table.rows.reverse()
+    del table.rows[GROUPS_SHOWN:]
+    return table
+
+
+def lengths_table(run: Run) -> Table:
+    pairs = sorted((pair for pair in _pairs(run) if pair.note.length), key=lambda pair: pair.note.length)
+    edges = [pairs[len(pairs) * band // LENGTH_BANDS].note.length for band in range(1, LENGTH_BANDS) if pairs]
+    bands: dict[int, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        bands[sum(pair.note.length >= edge for edge in edges)].append(pair)
+    named = {_length(run, band[0].note.length, band[-1].note.length): band for band in bands.values()}
+    return _breakdown(run, "length", named, "Damage that falls on long inputs alone shows here.")
+
+
+def word_differences(before: str, after: str, by_character: bool = False) -> tuple[Marked, Marked]:
+    """Both texts exactly as given, with the stretches that differ marked."""
+    old, new = (re.findall(r"(?s)." if by_character else r"\s+|\S+\s*", text) for text in (before, after))
+    matcher = SequenceMatcher(None, [w.strip() for w in old], [w.strip() for w in new], autojunk=False)
+    marked: tuple[Marked, Marked] = ([], [])
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        for stretches, words in zip(marked, (old[old_start:old_end], new[new_start:new_end]), strict=True):
+            text = "".join(words)
+            core = text.rstrip()
+            stretches += [part for part in ((core, kind != "equal"), (text[len(core) :], False)) if part[0]]
+    return marked
+
+
+def _pairs(run: Run) -> list[Pair]:
+    answer, metric = facts.answer_of(run), facts.main_metric(run)
+    if not answer or not metric or run.setup.random_weights or facts.keeps_reference(run):
+        return []
+    references = {
+        outcome.id: outcome
+        for trial in run.trials
+        if trial.role == "reference" and trial.part == answer.part and trial is not answer
+        for outcome in trial.outcomes
+    }
+    notes = {note.id: note for note in run.sample_notes}
+    guarded = answer.recipe.has("loop-guard")
+    pairs = []
+    for outcome in answer.outcomes:
+        reference = references.get(outcome.id)
+        if metric in outcome.scores and (reference or run.command == "eval"):
+            note = notes.get(outcome.id) or SampleNote(id=outcome.id)
+            before = reference.score(metric, guarded) if reference else None
+            pairs.append(Pair(note, reference, outcome, before, outcome.score(metric)))
+    return pairs
+
+
+def _value(metric: str, scores: list[Score | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    try:
+        return metric_value(metric, known) if known else None
+    except VariantFailure:  # The perplexity of a few samples can overflow where the whole does not.
+        return float("inf")
+
+
+def _breakdown(run: Run, noun: str, members: dict[str, list[Pair]], note: str) -> Table:
+    metric = facts.main_metric(run) or ""
+    before = [_value(metric, [pair.before for pair in pairs]) for pairs in members.values()]
+    after = [_value(metric, [pair.after for pair in pairs]) or 0.0 for pairs in members.values()]
+    deltas = [
+        None if old is None else worsening(metric, old, new) for old, new in zip(before, after, strict=True)
+    ]
+
+    def show(value: float) -> str:
+        return figures.metric_value(metric, value)
+
+    rows = [
+        [Cell(name), count(len(members[name])), figure(old, show), figure(new, show), delta]
+        for name, old, new, delta in zip(members, before, after, bars(deltas, figures.signed), strict=True)
+    ]
+    measured = figures.metric_name(metric) if run.command == "eval" else "Variant"
+    columns = [noun.capitalize(), "Samples", "Reference", measured, figures.change_title(metric)]
+    return Table(f"Quality by {noun}", columns, rows if len(rows) > 1 else [], note).without_empty_columns()
+
+
+def _length(run: Run, shortest: float, longest: float) -> str:
+    unit = {"transcription": " s", "perplexity": " tokens"}.get(facts.task_of(run), " characters")
+    return " to ".join(dict.fromkeys(map(figures.number, (shortest, longest)))) + unit
+
+
+def _about(run: Run, metric: str, pair: Pair) -> str:
+    scores = [score for score in (pair.before, pair.after) if score is not None]
+    if metric == "accuracy":
+        parts = [" -> ".join("right" if score[0] else "wrong" for score in scores)]
+    elif metric == "perplexity":
+        values = (figures.metric_value(metric, _value(metric, [score]) or 0) for score in scores)
+        parts = ["perplexity " + " -> ".join(values)]
+    else:
+        length = figures.counted(round(pair.after[1]), "word" if metric == "wer" else "character")
+        parts = [" -> ".join(f"{score[0]:g}" for score in scores) + f" errors in {length}"]
+    if pair.note.group is not None:
+        parts.append(f"{facts.group_noun(run)}: {pair.note.group}")
+    if pair.note.length:
+        parts.append(_length(run, pair.note.length, pair.note.length))
+    parts += [event for event, times in pair.variant.events.items() if times]
+    if pair.reference and pair.before != pair.reference.score(metric):
+        parts.append("the reference is scored with its own loop cut")
+    return "; ".join(parts)
+
+
+def _lines(metric: str, pair: Pair) -> list[tuple[str, Marked]]:
+    lines: list[tuple[str, Marked]] = [("input", [(pair.note.text, False)])] if pair.note.text else []
+    target, output = _shortened(pair.variant.target or ""), _shortened(pair.variant.output)
+    before = _shortened(pair.reference.output) if pair.reference else target
+    # A window's output is a digest, and a private run has no outputs.
+    if metric == "perplexity" or not (before or output):
+        return lines
+    old, new = word_differences(before, output, by_character=metric == "cer")
+    if not pair.reference:
+        return [*lines, ("target", old), ("variant", new)]
+    if target:
+        lines.append(("target", [(target, False)]))
+    return [*lines, ("reference", old), ("variant", new)]
+
+
+def _shortened(text: str) -> str:
+    extra = len(text) - CHARACTERS_SHOWN
+    return f"{text[:CHARACTERS_SHOWN]}… ({extra:,} more characters)" if extra > 0 else text
