@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-import tempfile
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +34,17 @@ def check_format_version(version: object, path: Path) -> None:
         )
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace `path` whole or not at all."""
+def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
+    """Replace `path` whole or not at all. `durable` also waits for the disk."""
     scratch = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mktemp(dir=path.parent, prefix=f".{path.name}."))
+        scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
         with scratch.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:
         raise UserError(

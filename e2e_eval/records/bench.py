@@ -20,7 +20,9 @@ class Bench(Protocol):
     def build(self, recipe: Recipe) -> Built:
         """Apply a recipe, and return it resolved."""
 
-    def profile(self, base: Recipe, options: Sequence[Option], samples: Sequence[Sample]) -> list[float | None]:
+    def profile(
+        self, base: Recipe, options: Sequence[Option], samples: Sequence[Sample]
+    ) -> list[float | None]:
         """Seconds that each option's kernels would save `base` on the samples; None if they cannot run."""
 
     def divergence(self, recipe: Recipe, samples: Sequence[Sample]) -> Divergence:

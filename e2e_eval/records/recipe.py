@@ -35,7 +35,9 @@ class StepSpec(Record):
         return dict(self.model_extra or {})
 
     def label(self) -> str:
-        shown = [f"{name}={_brief(value)}" for name, value in self.settings.items() if value not in ([], None)]
+        shown = [
+            f"{name}={_brief(value)}" for name, value in self.settings.items() if value not in ([], None)
+        ]
         return f"{self.step}({', '.join(shown)})" if shown else self.step
 
 

@@ -1,0 +1,1 @@
+"""Models as they run: loading one, finding its parts, and the loops that drive it."""

@@ -1,0 +1,101 @@
+"""What a recipe makes of a model: the one callable that is both measured and deployed."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from e2e_eval.errors import VariantFailure
+from e2e_eval.records.recipe import REFERENCE
+from e2e_eval.records.setup import ModelKind, Workload
+
+
+class Variant(ABC):
+    """Steps change `model` or fill a subclass's slots; tasks call only the subclass's methods."""
+
+    kind: ClassVar[ModelKind]
+
+    def __init__(self, model: Any, processor: Any, workload: Workload) -> None:
+        self.model = model
+        self.processor = processor
+        self.workload = workload
+        self.recipe = REFERENCE
+        # An engine's threads and torch's spin against each other, so torch then keeps to one.
+        self.torch_threads = workload.threads
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.model.dtype
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        """Answer one input, or each of a list, in batches of the workload's size."""
+        many = isinstance(inputs, list | tuple)
+        items = list(inputs) if many else [inputs]
+        size = self.workload.batch_size
+        with self.running():
+            answers = [
+                answer
+                for start in range(0, len(items), size)
+                for answer in self.answer(items[start : start + size], **options)
+            ]
+        return answers if many else answers[0]
+
+    @abstractmethod
+    def answer(self, inputs: Sequence[Any], **options: Any) -> list[Any]:
+        """What a deployed model returns for one batch of users' inputs."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The state in which every call is made, measured or deployed."""
+        before = torch.get_num_threads()
+        if before != self.torch_threads:
+            torch.set_num_threads(self.torch_threads)
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            if before != self.torch_threads:
+                torch.set_num_threads(before)
+
+    def clone(self) -> Self:
+        """A copy to apply steps to. It shares the weights' memory, so steps never write into a tensor."""
+        shared: dict[int, Any] = {id(buffer): buffer for buffer in self.model.buffers()}
+        shared |= {id(weight): nn.Parameter(weight.data, False) for weight in self.model.parameters()}
+        twin = copy.copy(self)
+        twin.model = copy.deepcopy(self.model, shared)
+        return twin
+
+    def weight_bytes(self) -> int:
+        tensors = {t.data_ptr(): t for t in (*self.model.parameters(), *self.model.buffers())}
+        return sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
+
+    def to_model(self, inputs: Any) -> dict[str, torch.Tensor]:
+        """A processor's tensors, on the model's device and in its precision."""
+        return {
+            name: tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+            for name, tensor in inputs.items()
+        }
+
+    def synchronize(self) -> None:
+        """Wait for all work, on every stream of every card that the model uses."""
+        if self.device.type == "cuda":
+            placed = getattr(self.model, "hf_device_map", None) or {}
+            for card in {self.device.index, *(at for at in placed.values() if isinstance(at, int))}:
+                torch.cuda.synchronize(card)
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
+
+
+def require_finite(logits: torch.Tensor) -> torch.Tensor:
+    """An argmax over NaN still picks something, which would pass for an answer."""
+    if not torch.isfinite(logits).all():
+        raise VariantFailure("the model's output is not finite (NaN or infinity)")
+    return logits

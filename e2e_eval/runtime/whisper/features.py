@@ -1,0 +1,57 @@
+"""Log-mel features, computed only where there is sound, for a whole or a trimmed window."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+POSITIONS_PER_SECOND = 50
+FRAMES_PER_POSITION = 2
+_SILENCE = -10.0  # log10 of the floor that Whisper puts under a mel band's power.
+_DYNAMIC_RANGE = 8.0
+
+
+@dataclass(frozen=True)
+class Trim:
+    """Encode the clip, some padding, and the window's last few positions.
+
+    Whisper parks much of its attention on those last positions, and loops without them.
+    """
+
+    pad_seconds: float
+    min_seconds: float
+    tail: int
+
+    def positions(self, seconds: float, whole: int) -> int:
+        kept = math.ceil(max(seconds + self.pad_seconds, self.min_seconds) * POSITIONS_PER_SECOND)
+        return min(kept + self.tail, whole)
+
+
+def position_table(table: torch.Tensor, count: int, tail: int) -> torch.Tensor:
+    """The position embeddings of a window of `count` positions."""
+    return table if count == len(table) else torch.cat([table[: count - tail], table[len(table) - tail :]])
+
+
+class LogMel:
+    """Gives the feature extractor's values without transforming the padding."""
+
+    def __init__(self, extractor: Any, device: torch.device) -> None:
+        self.hop, self.size = extractor.hop_length, extractor.n_fft
+        self.filters = torch.from_numpy(extractor.mel_filters).to(device, torch.float32).T.contiguous()
+        self.taper = torch.hann_window(self.size, device=device)
+
+    def __call__(self, clips: Sequence[np.ndarray], frames: int) -> torch.Tensor:
+        return torch.stack([self._one(clip, frames) for clip in clips])
+
+    def _one(self, clip: np.ndarray, frames: int) -> torch.Tensor:
+        length = min(len(clip) + 2 * self.size, max(frames * self.hop, len(clip)))
+        sound = torch.from_numpy(np.pad(clip, (0, length - len(clip)))).to(self.taper.device)
+        spectrum = torch.stft(sound, self.size, self.hop, window=self.taper, return_complex=True)[:, :-1]
+        power = spectrum.real.square() + spectrum.imag.square()
+        heard = (self.filters @ power).clamp_(min=10**_SILENCE).log10_()
+        mel = heard.new_full((len(heard), frames), _SILENCE)
+        mel[:, : heard.shape[1]] = heard
+        return torch.maximum(mel, heard.max() - _DYNAMIC_RANGE).add_(4.0).div_(4.0)

@@ -1,0 +1,92 @@
+"""Whisper's encoder for any window length, and its decode step, on the model's own modules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.models.whisper.modeling_whisper import eager_attention_forward
+
+from e2e_eval.runtime.whisper.features import position_table
+
+
+def encode(model: Any, features: torch.Tensor, tail: int) -> torch.Tensor:
+    encoder = model.model.encoder
+    hidden = F.gelu(encoder.conv2(F.gelu(encoder.conv1(features)))).transpose(1, 2)
+    hidden = hidden + position_table(encoder.embed_positions.weight, hidden.shape[1], tail)
+    for layer in encoder.layers:
+        hidden = layer(hidden, None)
+    return encoder.layer_norm(hidden)
+
+
+def _heads(attention: Any, states: torch.Tensor) -> torch.Tensor:
+    return states.unflatten(-1, (attention.num_heads, attention.head_dim)).transpose(1, 2)
+
+
+class WhisperStepper:
+    """Calls each projection, norm, activation and attention function, so whatever a step swapped still runs."""
+
+    def __init__(self, model: Any, encoder: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self.model, self.encoder = model, encoder
+        self.decoder = model.model.decoder
+        self.length = 0
+        self.cache = torch.empty(0)
+        self.heard: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def start(
+        self, tokens: torch.Tensor, room: int, audio: torch.Tensor | None = None, every_position: bool = False
+    ) -> torch.Tensor:
+        assert audio is not None
+        encoded = self.encoder(audio)
+        layers = self.decoder.layers
+        self.heard = [
+            (
+                _heads(cross, cross.k_proj(encoded)).contiguous(),
+                _heads(cross, cross.v_proj(encoded)).contiguous(),
+            )
+            for cross in (layer.encoder_attn for layer in layers)
+        ]
+        attention = layers[0].self_attn
+        shape = (len(layers), 2, len(tokens), attention.num_heads, tokens.shape[1] + room, attention.head_dim)
+        self.cache, self.length = encoded.new_empty(shape), 0
+        hidden = self._advance(tokens)
+        return self.model.proj_out(hidden if every_position else hidden[:, -1:])
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.model.proj_out(self._advance(tokens.to(self.cache.device)[:, None]))[:, 0]
+
+    def _advance(self, tokens: torch.Tensor) -> torch.Tensor:
+        begin, end = self.length, self.length + tokens.shape[1]
+        hidden = self.decoder.embed_tokens(tokens) + self.decoder.embed_positions.weight[begin:end]
+        mask = (
+            hidden.new_full((1, 1, end, end), torch.finfo(hidden.dtype).min).triu(1)
+            if end - begin > 1
+            else None
+        )
+        for layer, (keys, values), heard in zip(self.decoder.layers, self.cache, self.heard, strict=True):
+            own, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
+            keys[:, :, begin:end] = _heads(own, own.k_proj(normed))
+            values[:, :, begin:end] = _heads(own, own.v_proj(normed))
+            hidden = hidden + self._attend(own, normed, keys[:, :, :end], values[:, :, :end], mask)
+            hidden = hidden + self._attend(
+                layer.encoder_attn, layer.encoder_attn_layer_norm(hidden), *heard, None
+            )
+            hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+        self.length = end
+        return self.decoder.layer_norm(hidden)
+
+    def _attend(
+        self,
+        attention: Any,
+        hidden: torch.Tensor,
+        keys: torch.Tensor,
+        values: torch.Tensor,
+        mask: torch.Tensor | None,
+    ) -> torch.Tensor:
+        function = ALL_ATTENTION_FUNCTIONS.get_interface(
+            attention.config._attn_implementation, eager_attention_forward
+        )
+        queries = _heads(attention, attention.q_proj(hidden) * attention.scaling)
+        mixed, _ = function(attention, queries, keys, values, mask, scaling=1.0)
+        return attention.out_proj(mixed.flatten(2))

@@ -1,0 +1,211 @@
+"""Whisper as a transcriber: windows, trimming, and what happens when a decoder loops."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.modeling_outputs import BaseModelOutput
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+from e2e_eval.data.audio import to_mono
+from e2e_eval.errors import UserError
+from e2e_eval.records.setup import Workload
+from e2e_eval.runtime.transcript import Transcript
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.runtime.whisper.decoding import LeanDecoder, Rules, WindowDecoder
+from e2e_eval.runtime.whisper.features import FRAMES_PER_POSITION, POSITIONS_PER_SECOND, LogMel, Trim
+from e2e_eval.runtime.whisper.guard import LoopGuard
+from e2e_eval.runtime.whisper.torch_parts import WhisperStepper, encode
+
+Window = tuple[list[int], float]  # Its tokens, and the seconds of sound in it.
+
+
+class WhisperVariant(Variant):
+    """Takes audio files, or arrays with the option `sampling_rate`."""
+
+    kind = "whisper"
+    # Slots. With none filled, this is the feature extractor and `generate`, as their docs use them.
+    trim: Trim | None = None
+    encoder: Callable[[torch.Tensor], torch.Tensor] | None = None
+    decoder: WindowDecoder | None = None
+    guarded = False
+
+    def __init__(self, model: Any, processor: Any, workload: Workload) -> None:
+        super().__init__(model, processor, workload)
+        self.sampling_rate: int = processor.feature_extractor.sampling_rate
+        self.positions: int = model.config.max_source_positions
+        self.multilingual = bool(getattr(model.generation_config, "is_multilingual", False))
+        self.log_mel = LogMel(processor.feature_extractor, self.device)
+        self.pin_language(workload.language)
+
+    def pin_language(self, name: str | None) -> None:
+        """Without a language, a multilingual model detects one for each batch."""
+        code = name and TO_LANGUAGE_CODE.get(name.lower(), name.lower().replace("_", "-").split("-")[0])
+        if code and self.multilingual and f"<|{code}|>" not in self.model.generation_config.lang_to_id:
+            raise UserError(
+                f"This Whisper knows no language {name!r}. Give --language a code such as en or de."
+            )
+        if code not in (None, "en") and not self.multilingual:
+            raise UserError(
+                f"This checkpoint is English-only, and the language is {name!r}. Use a multilingual one."
+            )
+        self.workload = self.workload.model_copy(update={"language": code})
+
+    def detect_language(self, clips: Sequence[np.ndarray]) -> str:
+        limit = self.positions * self.sampling_rate // POSITIONS_PER_SECOND
+        features = self._features([clip[:limit] for clip in clips], self.positions)
+        codes = {token: name.strip("<|>") for name, token in self.model.generation_config.lang_to_id.items()}
+        votes = Counter(self.model.detect_language(one[None]).item() for one in features)
+        return codes[votes.most_common(1)[0][0]]
+
+    def answer(self, inputs: Sequence[Any], **options: Any) -> list[str]:
+        clips = [to_mono(source, self.sampling_rate, options.get("sampling_rate")) for source in inputs]
+        return [transcript.text for transcript in self.transcribe(clips)]
+
+    def transcribe(self, clips: Sequence[np.ndarray]) -> list[Transcript]:
+        rules = self.rules(clips)
+        fits = [self._seconds(clip) * POSITIONS_PER_SECOND <= self.positions for clip in clips]
+        short = [clip for clip, fit in zip(clips, fits, strict=True) if fit]
+        done = iter(self._transcribe_short(short, rules, self._window(short)) if short else ())
+        return [
+            next(done) if fit else self._finish(self._windows_in_turn(clip, rules, True), rules)
+            for clip, fit in zip(clips, fits, strict=True)
+        ]
+
+    def rules(self, clips: Sequence[np.ndarray]) -> Rules:
+        language = (self.workload.language or self.detect_language(clips)) if self.multilingual else None
+        return Rules.of(self.model, language)
+
+    def encode(self, features: torch.Tensor) -> torch.Tensor:
+        if self.encoder:
+            return self.encoder(features)
+        return encode(self.model, features, self.trim.tail if self.trim else 0)
+
+    def greedy_tokens(self, clip: np.ndarray) -> list[int]:
+        """The prompt and this model's own tokens for one window, to force on other variants."""
+        rules = self.rules([clip])
+        decoder = LeanDecoder(WhisperStepper(self.model, self.encode))
+        alarm = self._guard(self._seconds(clip), rules).alarm(trimmed=False)
+        return rules.prompt(False) + decoder(self._features([clip], self.positions), rules, False, [alarm])[0]
+
+    def forced_logits(self, clip: np.ndarray, tokens: Sequence[int]) -> torch.Tensor:
+        """The logits after the prompt and after each later token."""
+        if self.decoder and not isinstance(self.decoder, LeanDecoder):
+            raise NotImplementedError("this engine gives no logits")
+        stepper = self.decoder.stepper if self.decoder else WhisperStepper(self.model, self.encode)
+        forced = torch.tensor([tokens], device=self.device)
+        logits = stepper.start(forced, 0, self._features([clip], self._window([clip])), every_position=True)
+        return logits[0, len(self.rules([clip]).opening) :]
+
+    def _transcribe_short(
+        self, clips: Sequence[np.ndarray], rules: Rules, positions: int
+    ) -> list[Transcript]:
+        trimmed = positions < self.positions
+        guards = [self._guard(self._seconds(clip), rules) for clip in clips]
+        if self.decoder:
+            alarms = [guard.alarm(trimmed) for guard in guards] if self.guarded else []
+            rows = self.decoder(self._features(clips, positions), rules, False, alarms)
+        else:
+            rows = self._generate(clips, rules, positions)
+        transcripts = []
+        for clip, guard, tokens in zip(clips, guards, rows, strict=True):
+            if self.guarded and trimmed and guard.first_alarm(rules.text_only(tokens), True) is not None:
+                (transcript,) = self._transcribe_short([clip], rules, self.positions)
+                transcript.events["redone"] += 1
+            elif self.decoder and rules.finished_part(tokens)[1] is not None:
+                # Timestamps that nobody asked for: `generate` obeys them all the same.
+                transcript = self._finish(self._windows_in_turn(clip, rules, False), rules)
+            else:
+                transcript = self._finish([(tokens, guard.seconds)], rules)
+            transcripts.append(transcript)
+        return transcripts
+
+    def _windows_in_turn(self, clip: np.ndarray, rules: Rules, timestamps: bool) -> list[Window]:
+        """Each window begins where the last one's timestamps ended."""
+        whole = self.positions * FRAMES_PER_POSITION
+        frames_per_second = POSITIONS_PER_SECOND * FRAMES_PER_POSITION
+        if self.decoder is None:
+            return [(tokens, whole / frames_per_second) for tokens in self._generate_long(clip, rules)]
+        features = self.log_mel([clip], max(whole, len(clip) // self.log_mel.hop)).to(self.dtype)
+        windows, seek = [], 0
+        while seek < features.shape[-1]:
+            part = features[..., seek : seek + whole]
+            guard = self._guard(part.shape[-1] / frames_per_second, rules)
+            alarms = (
+                [lambda tokens, guard=guard: guard.is_lost(rules.text_only(tokens))] if self.guarded else []
+            )
+            padded = torch.nn.functional.pad(part, (0, whole - part.shape[-1]))
+            tokens, resume = rules.finished_part(self.decoder(padded, rules, timestamps, alarms)[0])
+            windows.append((tokens, guard.seconds))
+            seek += resume * FRAMES_PER_POSITION if resume else whole
+        return windows
+
+    def _finish(self, windows: Sequence[Window], rules: Rules) -> Transcript:
+        raw: list[int] = []
+        kept: list[int] = []
+        events: Counter[str] = Counter()
+        for tokens, seconds in windows:
+            text = rules.text_only(tokens)
+            cut = self._guard(seconds, rules).cut(text)
+            raw += text
+            kept += text if cut is None else cut
+            if self.guarded and cut is not None:
+                events["cut"] += 1
+            elif cut is not None or len(tokens) >= rules.token_cap(False):
+                events["runaway"] += 1
+        if self.guarded or kept == raw:
+            return Transcript(self._text(kept), events=events)
+        return Transcript(self._text(raw), self._text(kept), events)
+
+    def _generate(self, clips: Sequence[np.ndarray], rules: Rules, positions: int) -> list[list[int]]:
+        if self.trim or self.encoder:
+            inputs = {"encoder_outputs": BaseModelOutput(self.encode(self._features(clips, positions)))}
+        else:
+            inputs = self._extract(clips)
+        rows = self.model.generate(**inputs, **self._generate_settings(rules), return_timestamps=False)
+        return [[token for token in row if token != rules.end] for row in rows.tolist()]
+
+    def _generate_long(self, clip: np.ndarray, rules: Rules) -> list[list[int]]:
+        inputs = self._extract([clip], truncation=False, padding="longest", return_attention_mask=True)
+        output = self.model.generate(
+            **inputs, **self._generate_settings(rules), return_timestamps=True, return_segments=True
+        )
+        by_window = groupby(output["segments"][0], key=lambda segment: id(segment["result"]))
+        return [
+            [token for segment in window for token in segment["tokens"].tolist()] for _, window in by_window
+        ]
+
+    def _generate_settings(self, rules: Rules) -> dict[str, Any]:
+        settings: dict[str, Any] = {"num_beams": 1, "max_length": rules.longest}
+        if self.multilingual:
+            names = {token: name for name, token in rules.config.lang_to_id.items()}
+            settings |= {"language": names[rules.opening[1]], "task": "transcribe"}
+        return settings
+
+    def _extract(self, clips: Sequence[np.ndarray], **options: Any) -> dict[str, torch.Tensor]:
+        extractor = self.processor.feature_extractor
+        return self.to_model(
+            extractor(list(clips), sampling_rate=self.sampling_rate, return_tensors="pt", **options)
+        )
+
+    def _features(self, clips: Sequence[np.ndarray], positions: int) -> torch.Tensor:
+        return self.log_mel(clips, positions * FRAMES_PER_POSITION).to(self.dtype)
+
+    def _window(self, clips: Sequence[np.ndarray]) -> int:
+        return (
+            self.trim.positions(max(map(self._seconds, clips)), self.positions)
+            if self.trim
+            else self.positions
+        )
+
+    def _guard(self, seconds: float, rules: Rules) -> LoopGuard:
+        return LoopGuard(seconds, self._text, rules.token_cap(False))
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        return self.processor.tokenizer.backend_tokenizer.decode(list(tokens)).strip()
+
+    def _seconds(self, clip: np.ndarray) -> float:
+        return len(clip) / self.sampling_rate

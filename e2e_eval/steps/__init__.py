@@ -1,0 +1,1 @@
+"""Changes to a model: one file a step."""

@@ -1,0 +1,66 @@
+"""Applying a recipe."""
+
+import time
+from itertools import permutations
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.trial import Built, Change
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.steps.base import Context, Phase, Step
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.registry import parse_step
+
+
+def parse_recipe(recipe: Recipe, trust_code: bool) -> tuple[list[Step], list[str]]:
+    """The steps in the order that they apply, and what the user should be told about that."""
+    written = [parse_step(spec, trust_code) for spec in recipe.steps]
+    steps = sorted(written, key=lambda step: step.phase)
+    for step, other in permutations(steps, 2):
+        if reason := step.refuses(other):
+            raise StepUnavailable(
+                f"{step.name} does not go with {other.name}: {reason}. Leave one of them out."
+            )
+    order = ", ".join(step.name for step in steps)
+    return steps, [] if steps == written else [f"The recipe's steps were sorted by phase: {order}."]
+
+
+def build(
+    reference: Variant, recipe: Recipe, calibration: Calibration, trust_code: bool
+) -> tuple[Variant, Built]:
+    """A new variant; `reference` is left as it was."""
+    started = time.perf_counter()
+    steps, notes = parse_recipe(recipe, trust_code)
+    variant = reference.clone() if steps else reference
+    resolved: list[Step] = []
+    changes = []
+    for step in steps:
+        applied = step.apply(variant, Context(calibration, steps, trust_code))
+        if not applied.changed:
+            why = "; ".join(f"{place}: {reason}" for place, reason in list(applied.skipped.items())[:3])
+            raise StepUnavailable(
+                f"{step.name} would change nothing here{why and f' ({why})'}. Leave it out."
+            )
+        resolved += [step] if applied.resolved is None else applied.resolved
+        changes.append(
+            Change(
+                step=step.name,
+                changed=applied.changed,
+                skipped=applied.skipped,
+                note=applied.note,
+                emulated=applied.emulated,
+            )
+        )
+        if step.phase == Phase.STRUCTURE:
+            so_far = Recipe.of(*(done.spec() for done in resolved))
+            calibration = calibration.of_restructured(variant.clone(), so_far.key)
+    if steps:
+        variant.recipe = Recipe.of(*(step.spec() for step in resolved))
+    return variant, Built(
+        recipe=variant.recipe if steps else recipe,
+        lossless=all(step.is_lossless() for step in resolved),
+        changes=changes,
+        notes=notes,
+        setup_seconds=time.perf_counter() - started,
+        weight_bytes=variant.weight_bytes(),
+    )

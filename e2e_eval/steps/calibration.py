@@ -1,0 +1,139 @@
+"""Calibration samples, and what is learned from them about each linear layer."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.records.base import cache_folder, digest, write_atomically
+from e2e_eval.records.sample import Sample
+from e2e_eval.runtime.structure import linear_layers, weight_of
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.tasks.base import Task
+
+Tensors = dict[str, torch.Tensor]
+_COVARIANCE_BYTES = 1 << 30  # The most that one pass over the samples holds.
+
+
+@dataclass
+class LayerInputs:
+    """A summary of what one linear layer is fed."""
+
+    peak: torch.Tensor  # The largest magnitude of each channel.
+    covariance: torch.Tensor | None  # The sum of x x^T.
+    rows: int = 0
+
+
+class Calibration:
+    """Layers are always observed in `model`, which no front end, kernel or quantizer has touched.
+
+    So a layer's calibrated weights do not depend on the rest of the recipe, and serve every trial.
+    """
+
+    def __init__(
+        self,
+        model: Variant,
+        task: Task[Any] | None = None,
+        samples: Sequence[Sample] = (),
+        key: str | None = None,
+    ) -> None:
+        self.model, self.task, self.samples = model, task, samples
+        self.key = key  # Names the model and samples in the cache; None keeps nothing.
+        self._inputs: dict[str, LayerInputs] = {}
+
+    def of_restructured(self, model: Variant, change: str) -> "Calibration":
+        return type(self)(model, self.task, self.samples, self.key and digest(self.key, change))
+
+    def batches(self, limit: int | None = None) -> Iterator[Sequence[Sample]]:
+        if self.task is None or not self.samples:
+            raise StepUnavailable(
+                "This recipe is calibrated on samples, and there are none. Pass data to it."
+            )
+        samples, size = self.samples[:limit], self.model.workload.batch_size
+        return (samples[start : start + size] for start in range(0, len(samples), size))
+
+    def logits(self, variant: Variant, limit: int | None = None) -> Iterator[torch.Tensor]:
+        """Run the samples through a variant, teacher-forced, a batch at a time."""
+        for batch in self.batches(limit):
+            assert self.task is not None
+            with variant.running():
+                logits = self.task.logits(variant, batch)
+            yield logits
+
+    def serve(self, variant: Variant, limit: int | None = None) -> None:
+        """Run the samples through a variant as it is timed, for hooks to watch."""
+        for batch in self.batches(limit):
+            assert self.task is not None
+            with variant.running():
+                self.task.run(variant, self.task.load(batch))
+
+    def remembered(self, label: str, compute: Callable[[], Tensors]) -> Tensors:
+        """`compute()`, done once for this model and these samples."""
+        if self.key is None:
+            return compute()
+        path = cache_folder() / "calibration" / f"{digest(self.key, label)}.safetensors"
+        try:
+            stored = path.read_bytes()
+            if stored[-_CHECK_LENGTH:] == _checksum(stored[:-_CHECK_LENGTH]):
+                return load(stored[:-_CHECK_LENGTH])
+        except (OSError, SafetensorError):
+            pass  # Missing or damaged: do it again.
+        tensors = {name: tensor.cpu().contiguous() for name, tensor in compute().items()}
+        stored = save(tensors)
+        write_atomically(path, stored + _checksum(stored), durable=False)
+        return tensors
+
+    def inputs(self, layer: str, covariance: bool) -> LayerInputs:
+        known = self._inputs.get(layer)
+        if known is None or (covariance and known.covariance is None):
+            self._inputs = {}  # Freed before the next pass fills as much again.
+            self._inputs = self._observe(self._observed_with(layer, covariance), covariance)
+        return self._inputs[layer]
+
+    def _observed_with(self, first: str, covariance: bool) -> dict[str, torch.nn.Module]:
+        """As many layers as fit in one pass, from `first` on."""
+        layers = linear_layers(self.model.model)
+        names = list(layers)
+        chosen, size = {}, 0
+        for name in names[names.index(first) :] + names[: names.index(first)]:
+            size += 4 * weight_of(layers[name]).shape[1] ** 2 if covariance else 0
+            if chosen and size > _COVARIANCE_BYTES:
+                break
+            chosen[name] = layers[name]
+        return chosen
+
+    def _observe(self, layers: dict[str, torch.nn.Module], covariance: bool) -> dict[str, LayerInputs]:
+        def watch(summary: LayerInputs) -> Callable[..., None]:
+            def hook(_: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
+                rows = arguments[0].flatten(0, -2).float()
+                summary.peak = torch.maximum(summary.peak, rows.abs().amax(0))
+                summary.rows += len(rows)
+                if summary.covariance is not None:
+                    summary.covariance.addmm_(rows.T, rows)
+
+            return hook
+
+        summaries, hooks = {}, []
+        for name, layer in layers.items():
+            zeros = torch.zeros(weight_of(layer).shape[1], device=weight_of(layer).device)
+            summaries[name] = LayerInputs(zeros, torch.diag(zeros) if covariance else None)
+            hooks.append(layer.register_forward_pre_hook(watch(summaries[name])))
+        try:
+            for _ in self.logits(self.model):
+                pass
+        finally:
+            for handle in hooks:
+                handle.remove()
+        return summaries
+
+
+_CHECK_LENGTH = 4
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECK_LENGTH, "big")

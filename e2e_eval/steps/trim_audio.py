@@ -1,0 +1,36 @@
+from pydantic import Field
+
+from e2e_eval.records.trial import Option
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.runtime.whisper.features import POSITIONS_PER_SECOND, Trim
+from e2e_eval.runtime.whisper.variant import WhisperVariant
+from e2e_eval.steps.base import Applied, Context, Phase, Step
+
+
+class TrimAudio(Step):
+    """Encode the clip and some padding instead of Whisper's whole 30 s window."""
+
+    name = "trim-audio"
+    phase = Phase.FRONT_END
+
+    min_seconds: float = Field(15, ge=0)
+    pad_seconds: float = Field(2, ge=0.1)
+    tail: int = Field(16, ge=0)  # The window's last positions, 20 ms each, which are kept too.
+
+    def apply(self, variant: Variant, context: Context) -> Applied:
+        whisper = self.require(variant, WhisperVariant, "Whisper")
+        trim = Trim(self.pad_seconds, self.min_seconds, self.tail)
+        if trim.positions(0, whisper.positions) == whisper.positions:
+            return Applied([], {"window": f"it is only {whisper.positions / POSITIONS_PER_SECOND:g} s long"})
+        whisper.trim = trim
+        return Applied(["window"])
+
+    @classmethod
+    def options(cls, reference: Variant) -> list[Option]:
+        if not isinstance(reference, WhisperVariant):
+            return []
+        whole = reference.positions / POSITIONS_PER_SECOND
+        return [
+            cls(min_seconds=round(whole * share, 1)).option("window")
+            for share in (2 / 3, 1 / 2, 2 / 5, 1 / 3, 1 / 5)
+        ]

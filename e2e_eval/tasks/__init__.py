@@ -1,0 +1,1 @@
+"""How samples are fed to a variant and scored: one file a task."""
