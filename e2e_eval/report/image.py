@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from e2e_eval.records.run import Run
@@ -29,15 +30,16 @@ STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "e2e-eval",  # The same run gives the same file.
     "font.size": 10,
+    "figure.facecolor": "white",
     "text.color": INK,
 }
 
 
 def render_image(runs: Sequence[Run], extension: str) -> bytes:
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(8, 5), layout="constrained", facecolor="white")
+        figure = Figure(figsize=(8, 5), layout=ConstrainedLayoutEngine(h_pad=0.1, w_pad=0.12))
         title = ": ".join(summary_lines(runs[0])[0]) if len(runs) == 1 else f"{len(runs)} runs"
-        figure.suptitle(textwrap.fill(title, 80), x=0.01, ha="left", fontweight="bold", fontsize=11)
+        figure.suptitle(textwrap.fill(title, 80), x=0.015, ha="left", fontweight="bold", fontsize=11)
         if plot := pareto_plot(runs):
             _draw(figure.add_subplot(), plot)
             handles = [
@@ -70,7 +72,7 @@ def _draw(axes: Axes, plot: Plot) -> None:
             place, 1.01, label, transform=axes.get_xaxis_transform(), ha="center", va="bottom", color=BUDGET
         )
     if len(plot.budgets) == 1:
-        axes.axvspan(*plot.budgets, plot.cost.high, color=BUDGET, alpha=0.05, linewidth=0)
+        axes.axvspan(min(plot.budgets), plot.cost.high, color=BUDGET, alpha=0.05, linewidth=0)
     for front in plot.fronts:
         style = "-" if all(point.confirmed for point in front) else ":"
         axes.plot(

@@ -16,6 +16,7 @@ from e2e_eval.stats.pareto import pareto_front
 # A variant that loses more than this many budgets, and more than two points, is pinned to the edge.
 BUDGETS_IN_VIEW = 4
 LEAST_IN_VIEW = 0.02
+HIGHEST_IN_VIEW = 1.5  # Of a speed-up's interval, which a noisy timing can make vast.
 RUN_SHAPES = ("circle", "square", "diamond", "up", "down")
 ROLE_SHAPES = {"reference": "square", "lossless": "diamond", "candidate": "circle"}
 GAIN_TITLES = {
@@ -102,8 +103,10 @@ def pareto_plot(runs: Sequence[Run]) -> Plot | None:
         points += own
         fronts += _fronts(reference, by_samples)
         edge = scale.cost_offset + scale.cost_factor * _edge(run)
-        for cost in (point.cost for point in own if not point.collapsed):
-            costs += [cost.value, min(cost.high, edge), max(cost.low, (3 * scale.cost_offset - edge) / 2)]
+        costs += [point.cost.value for point in own if not point.collapsed]
+        # Exploratory intervals are wide, and may run off the plot.
+        for cost in (point.cost for point in own if point.confirmed and not point.collapsed):
+            costs += [min(cost.high, edge), max(cost.low, (3 * scale.cost_offset - edge) / 2)]
         if (allowed := facts.allowed_of(run)) is not None:
             place = scale.cost_offset + scale.cost_factor * allowed
             name = facts.letter(index) if len(runs) > 1 else figures.signed(allowed)
@@ -111,7 +114,8 @@ def pareto_plot(runs: Sequence[Run]) -> Plot | None:
             costs += [place, place + scale.cost_factor * allowed / 2]
     if not points:
         return None
-    gains = [value for point in points if not point.collapsed or point.is_answer for value in point.gain]
+    in_view = [point.gain for point in points if not point.collapsed or point.is_answer]
+    gains = [min(end, HIGHEST_IN_VIEW * gain.value) for gain in in_view for end in gain]
     if absolute:
         cost_axis = Axis.around(_absolute_title(runs[0]), costs)
         gain_axis = Axis.around(f"{_answer_speed(runs[0]).unit.capitalize()} a second", gains)
@@ -158,7 +162,7 @@ def _points_by_samples(run: Run, objective: str, scale: Scale) -> dict[tuple[str
     retested = {trial.recipe.key for trial, _, _ in measured if trial.part != "search"}
     lossless = [(t.part != "search", gain, t) for t, _, gain in measured if t.role == "lossless"]
     best_lossless = max(lossless, key=lambda entry: entry[:2])[2] if lossless else None
-    points = defaultdict(list)
+    points: dict[tuple[str, int], list[Point]] = defaultdict(list)
     for trial, check, gain in measured:
         confirmed, is_answer = trial.part != "search", trial is facts.answer_of(run)
         collapsed = check.delta > _edge(run)
@@ -289,7 +293,7 @@ def _relative_title(runs: Sequence[Run]) -> str:
 def _legend(points: list[Point]) -> list[Key]:
     keys = []
     if not all(point.confirmed for point in points):
-        keys += [Key("on unseen samples", "circle"), Key("exploratory", "circle", confirmed=False)]
+        keys += [Key("confirmation", "circle"), Key("exploratory", "circle", confirmed=False)]
     if any(point.colour == "lossless" for point in points):
         keys.append(Key("lossless", "diamond", "lossless"))
     if any(point.collapsed for point in points):
@@ -298,7 +302,9 @@ def _legend(points: list[Point]) -> list[Key]:
 
 
 def _caption(runs: Sequence[Run], points: list[Point]) -> str:
-    text = "Up and left is better. Whiskers are intervals; a recipe passes if its right end is within budget."
+    text = "Up and left is better."
+    if any(run.budgets for run in runs):
+        text += " Whiskers are intervals; a recipe passes if its right end is within budget."
     if not all(point.confirmed for point in points):
         text += " A line joins only trials on the same samples."
     trials = [

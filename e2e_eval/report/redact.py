@@ -28,11 +28,11 @@ SLASHED = re.compile(rf"(?<!{_PART}){_PART}+[/\\]{_PART}{{2,}}")
 
 
 def redact(run: Run) -> Run:
-    """Without transcripts, inputs, sample ids, speaker ids and local paths. Samples and groups get numbers."""
+    """Without transcripts, inputs and local paths, and with samples and groups numbered."""
     document = run.model_dump()
     samples: dict[str, str] = {}
     groups: dict[str, str] = {}
-    secrets = {*run.calibration}
+    secrets: set[str] = set()
 
     for note in document["sample_notes"]:
         secrets.add(note["text"])
@@ -61,8 +61,9 @@ def redact(run: Run) -> Run:
     document["settings"] = {}
     document["environment"] = {k: v for k, v in run.environment.items() if not MACHINE_NAMES.search(k)}
 
-    aliases = {**{secret: HIDDEN for secret in secrets if secret}, **samples, **groups}
-    document = _scrub(document, aliases, public=document["model"]["name"])
+    document = _scrub(
+        document, set(filter(None, [*secrets, *samples, *groups])), public=document["model"]["name"]
+    )
     return Run.model_validate({**document, "command_line": _command_line(run)})
 
 
@@ -81,20 +82,20 @@ def _is_from_hub(run: Run) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", run.model.revision)) and not PATH.search(run.setup.model)
 
 
-def _scrub(value: Any, aliases: dict[str, str], public: str, prose: bool = False) -> Any:
+def _scrub(value: Any, secrets: set[str], public: str, prose: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _scrub(item, aliases, public, key in PROSE_FIELDS) for key, item in value.items()}
+        return {key: _scrub(item, secrets, public, key in PROSE_FIELDS) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_scrub(item, aliases, public, prose) for item in value]
+        return [_scrub(item, secrets, public, prose) for item in value]
     if not isinstance(value, str) or not value:
         return value
-    if prose:
-        for secret in sorted((secret for secret in aliases if secret in value), key=len, reverse=True):
-            # Whole words only: speaker "61" is not in "7.61%".
-            whole = rf"(?<![\w.]){re.escape(secret)}(?![\w%]|[.,]\d)"
-            value = re.sub(whole, aliases[secret], value)
-        value = QUOTED.sub(HIDDEN, value)
-        value = SLASHED.sub(lambda found: found[0] if found[0].rstrip(".:") == public else HIDDEN, value)
+    if not prose:
+        return HIDDEN if PATH.search(value) else value
+    for secret in sorted((secret for secret in secrets if secret in value), key=len, reverse=True):
+        # Whole words only: speaker "61" is not in "7.61%".
+        value = re.sub(rf"(?<![\w.]){re.escape(secret)}(?![\w%]|[.,]\d)", HIDDEN, value)
+    value = QUOTED.sub(HIDDEN, value)
+    value = SLASHED.sub(lambda found: found[0] if found[0].rstrip(".:") == public else HIDDEN, value)
     return PATH.sub(HIDDEN, value)
 
 
@@ -105,7 +106,7 @@ def _command_line(run: Run) -> str:
         return f"e2e-eval {run.command}"
     placeholders = PATH_FLAGS if _is_from_hub(run) else {**PATH_FLAGS, "--model": "MODEL"}
     shown, flag = [], ""
-    for word in (part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])):
+    for word in (part for each in words for part in (each.split("=", 1) if each[:2] == "--" else [each])):
         if word.startswith("--") or word == "builtin" or (flag == "--model" and flag not in placeholders):
             shown.append(word)
         elif flag in placeholders:

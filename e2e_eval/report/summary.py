@@ -15,7 +15,8 @@ def summary_lines(run: Run) -> list[Row]:
     """(label, text) rows. The first label is the verdict; an empty label continues the row above."""
     result = run.result
     if result is None:
-        return [(facts.status_of(run), "this run stopped before its result; run the same command again")]
+        stopped = "this run stopped before its result; run the same command again"
+        return [(facts.status_of(run), stopped), ("recipe", "none yet")]
     rows = [(facts.status_of(run), _headline(run, result))]
     rows += [("", text) for text in (*_quality(run, result), *_evidence(run, result))]
     if result.reason:
@@ -120,13 +121,13 @@ def _speed(run: Run, result: Result) -> Iterator[str]:
             f"chosen for {run.objective}: p50 {figures.duration(speed.latency_p50)}, "
             f"p95 {figures.duration(speed.latency_p95)}, peak memory {figures.size(speed.peak_memory)}"
         )
-    if not result.recipe or result.lossless_speedup is None:
+    if not result.recipe:
         return
-    if result.lossless_recipe == result.recipe:
-        yield "all of the gain is lossless"
+    if result.lossless_recipe == result.recipe or (answer and answer.built and answer.built.lossless):
+        yield "the whole recipe is lossless"
     elif result.lossless_recipe == []:
         yield "no lossless recipe was faster than the reference"
-    else:
+    elif result.lossless_speedup is not None:
         steps = f" ({Recipe.of(*result.lossless_recipe).label()})" if result.lossless_recipe else ""
         yield f"lossless steps alone give {times(result.lossless_speedup)}{steps}"
         if (ratio := result.speedup_over_lossless) is not None:
@@ -144,7 +145,7 @@ def _outputs(result: Result) -> Iterator[str]:
         yield "; ".join(found)
     redone, cut, runaway = (result.events.get(event, 0) for event in ("redone", "cut", "runaway"))
     if redone or cut:
-        yield f"loop-guard redid {counted(redone, 'clip')} and cut {counted(cut, 'repeat')}"
+        yield f"loop-guard fired: {counted(redone, 'clip')} redone, {cut:,} cut"
     elif result.samples and Recipe.of(*result.recipe).has("loop-guard"):
         yield "loop-guard never fired"
     if runaway:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from e2e_eval.records.run import Run
 from e2e_eval.records.trial import Trial
 from e2e_eval.report import figures
-from e2e_eval.report.table import Cell, Table, count, figure
+from e2e_eval.report.table import Cell, Table, figure
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -31,7 +31,7 @@ def trials_table(run: Run) -> Table:
     order = sorted(range(len(run.trials)), key=place)
     metrics = list(dict.fromkeys(check.metric for trial in run.trials for check in trial.checks))
     unit = next((trial.speed.unit for trial in run.trials if trial.speed), "")
-    columns = ["Recipe", "Result", "Samples", "Speed-up", *map(figures.change_title, metrics)]
+    columns = ["Recipe", "Speed-up", *map(figures.change_title, metrics), "Result", "Samples"]
     columns += [
         f"{unit.capitalize()} a second",
         "Latency p50",
@@ -53,11 +53,7 @@ def trials_table(run: Run) -> Table:
 def _row(run: Run, trial: Trial, metrics: list[str]) -> list[Cell]:
     speed, built = trial.speed, trial.built
     checks = {check.metric: check for check in reversed(trial.checks)}
-    row = [
-        Cell(trial.recipe.label(), note=trial.reason),
-        Cell(standing(trial), note="lossless" if trial.role == "lossless" else ""),
-        Cell(count(trial.samples).text, trial.samples, trial.part if run.command == "search" else ""),
-    ]
+    row = [Cell(trial.recipe.label(), note=trial.reason)]
     if speed:
         bounds = "" if trial.role == "reference" else figures.interval(speed.speedup.low, speed.speedup.high)
         row.append(figure(speed.speedup.ratio, figures.times, bounds))
@@ -68,6 +64,8 @@ def _row(run: Run, trial: Trial, metrics: list[str]) -> list[Cell]:
         row.append(figure(check.delta if check else None, figures.signed, bound))
     return [
         *row,
+        Cell(standing(trial), note="lossless" if trial.role == "lossless" else ""),
+        figure(trial.samples or None, "{:,}".format, trial.part if run.command == "search" else ""),
         figure(speed.throughput if speed else None, figures.number),
         figure(speed.latency_p50 if speed else None, figures.duration),
         figure(speed.latency_p95 if speed else None, figures.duration),

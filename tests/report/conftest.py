@@ -124,7 +124,7 @@ def make_search():
     ]
     return Run(
         command="search",
-        command_line="e2e-eval search --model whisper --data /home/me/calls --max-wer-delta 1% --out=out/first",
+        command_line="e2e-eval search --model whisper --data /home/me/calls --max-wer-delta 1% --out=out/a",
         started="2026-04-12T10:00:00+00:00",
         seconds=840,
         settings={"data": "/home/me/calls"},
