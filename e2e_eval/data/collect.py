@@ -96,10 +96,9 @@ def _with_unique_ids(samples: list[Sample]) -> list[Sample]:
     seen: Counter[str] = Counter()
     unique = []
     for sample in samples:
-        seen[sample.id] += 1
-        unique.append(
-            sample if seen[sample.id] == 1 else replace(sample, id=f"{sample.id}#{seen[sample.id]}")
-        )
+        name = sample.id.encode(errors="replace").decode()  # A file's name may not be valid Unicode.
+        seen[name] += 1
+        unique.append(replace(sample, id=name if seen[name] == 1 else f"{name}#{seen[name]}"))
     return unique
 
 
@@ -120,6 +119,8 @@ def _remarks(samples: list[Sample], bad: list[str], task: str) -> list[str]:
         )
     if all(sample.target == "" for sample in samples):
         remarks.append("Every transcript is empty. Remove the column if the clips are unlabelled.")
+    if (samples[-1].text or "").casefold().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        remarks.append(f"{samples[-1].id} looks like a spreadsheet's total. If it is, delete that row.")
     if repeats := len(samples) - len({sample.key for sample in samples}):
         remarks.append(
             f"The data has {_count(repeats, 'duplicate input')}; copies stay on one side of the split."

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from e2e_eval.data.text_files import MAX_LINE_CHARACTERS, read_lines
 _HEADER_WITHIN = 30  # Lines that are not empty.
 _MAX_LINES_IN_CELL = 100_000
 _SELDOM_QUOTED = "\t|"  # Corpora that use these write quotes as they come, balanced or not.
+_CLIP_ID = re.compile(r'(?=\D*\d)[\w./\\:"-]+')  # One word with a digit in it.
 
 Line = tuple[int, str]
 
@@ -26,7 +28,9 @@ def read_delimited(path: Path, known: set[str]) -> Table:
         return Table(str(path), [], iter(()), path.parent)
     delimiters = "\t,;|" if path.suffix.lower() in (".tsv", ".tab", ".txt") else ",;\t|"
     header = _find_header(head, delimiters, known)
-    if header is None and (layout := _headerless_layout(head[0][1])):
+    layout = _headerless_layout(head[0][1], known)
+    # A title such as "2024,export" looks like a row too; a real header below it settles that.
+    if layout and not (header and _known_count(header[0][1], layout[0], known) > 1):
         header_line, (delimiter, columns) = 0, layout
     else:
         (header_line, text), delimiter = header or _widest(head, delimiters)
@@ -65,7 +69,7 @@ def _known_count(line: str, delimiter: str, known: set[str]) -> int:
 
 def _find_header(head: list[Line], delimiters: str, known: set[str]) -> tuple[Line, str] | None:
     """The first line that names a known column and is not a one-word title above a fuller header."""
-    found = []
+    found: list[tuple[Line, str]] = []
     for line in head:
         delimiter = max(delimiters, key=lambda each: _known_count(line[1], each, known))
         if count := _known_count(line[1], delimiter, known):
@@ -85,23 +89,28 @@ def _widest(head: list[Line], delimiters: str) -> tuple[Line, str]:
     return head[0], max(delimiters, key=head[0][1].count)
 
 
-def _headerless_layout(line: str) -> tuple[str, list[str]] | None:
-    """LJ Speech's `id|text|normalized text`, a file and its target, or a list of files."""
-    media = AUDIO_SUFFIXES + IMAGE_SUFFIXES
+def _headerless_layout(line: str, known: set[str]) -> tuple[str, list[str]] | None:
+    """LJ Speech's `id|text|normalized text` and its relatives, a file and its target, or a list of files."""
     for delimiter in "|\t;,":
-        cells = _names(line, delimiter)
-        is_lj_speech = delimiter == "|" and len(cells) in (2, 3) and " " not in cells[0]
-        if is_lj_speech and len(cells) == 3:
-            return delimiter, ["file_name", "as_written", "transcription"]
-        if is_lj_speech or (len(cells) == 2 and cells[0].lower().endswith(media)):
+        name, *rest = (line.strip().split("|") if delimiter == "|" else _names(line, delimiter)) or [""]
+        is_file = name.strip().lower().endswith(AUDIO_SUFFIXES + IMAGE_SUFFIXES)
+        is_id = _CLIP_ID.fullmatch(name.strip()) and not _known_count(line, delimiter, known)
+        if is_file and not re.search("[|\t;,]", line):
+            return "\t", ["file_name"]
+        if delimiter not in line or not (is_file or is_id):
+            continue
+        if not any(rest[1:]):
             return delimiter, ["file_name", "target"]
-    return ("\t", ["file_name"]) if line.strip().lower().endswith(media) else None
+        if delimiter == "|" and not any(rest[2:]):
+            ends_in_speaker = rest[1].isdigit() or (" " in rest[0].strip() and " " not in rest[1].strip())
+            return delimiter, ["file_name", *(["text", "speaker"] if ends_in_speaker else ["raw", "text"])]
+    return None
 
 
 def _rows(path: Path, lines: Iterator[Line], delimiter: str, columns: list[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     width = len(columns)
-    for number, cells in _records(lines, delimiter, width):
+    for number, cells in _records(lines, delimiter):
         where = f"{path.name}:{number}"
         if cells is None:
             yield Row(where, problem='its quotes do not pair up. Quote the whole cell and write " as ""')
@@ -112,7 +121,7 @@ def _rows(path: Path, lines: Iterator[Line], delimiter: str, columns: list[str])
             yield Row(where, dict(zip(columns, cells, strict=False)))
 
 
-def _records(lines: Iterator[Line], delimiter: str, width: int) -> Iterator[tuple[int, list[str] | None]]:
+def _records(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str] | None]]:
     """Each record's cells, or None where its quotes are broken. A broken one never swallows the next."""
     ahead: deque[Line] = deque()
 
@@ -124,9 +133,6 @@ def _records(lines: Iterator[Line], delimiter: str, width: int) -> Iterator[tupl
                 ahead.append(line)
             yield ahead[index][1]
 
-    def cell_count(text: str) -> int:
-        return text.count(delimiter) + 1
-
     while line := (ahead.popleft() if ahead else next(lines, None)):
         number, text = line
         reader = csv.reader(
@@ -136,11 +142,10 @@ def _records(lines: Iterator[Line], delimiter: str, width: int) -> Iterator[tupl
             cells = next(reader)
         except csv.Error:
             cells = None
-        continued = list(itertools.islice(ahead, reader.line_num - 1))
-        swallows_rows = bool(continued) and min(map(cell_count, (text, continued[-1][1]))) >= max(width, 2)
+        swallows_rows = any("\n" in cell and delimiter in cell for cell in cells or ())
         if delimiter in _SELDOM_QUOTED and (cells is None or swallows_rows):
             cells = text.removesuffix("\n").split(delimiter)
         elif cells is not None:
-            for _ in continued:
+            for _ in range(reader.line_num - 1):
                 ahead.popleft()
         yield number, cells

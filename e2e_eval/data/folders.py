@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from e2e_eval.data import speech_layouts
+from e2e_eval.data import columns, speech_layouts
 from e2e_eval.data.arrow_files import read_arrow
 from e2e_eval.data.files import ARROW_SUFFIXES, MEDIA_SUFFIXES, TABLE_SUFFIXES, read_file
 from e2e_eval.data.options import DataOptions
@@ -92,7 +92,7 @@ def _read_unsplit(folder: Path, task: str, options: DataOptions) -> Table:
         return _read_tables(manifests, task, options)
     if task == "transcription" and (folder / "wav.scp").is_file():
         return speech_layouts.read_kaldi(folder)
-    if tables:
+    if tables := [path for path in tables if not _is_side_file(path, task, options)]:
         return _read_tables(tables, task, options)
 
     files = [path for path in _walk(folder, set()) if path.stem.lower() not in _PAPERWORK]
@@ -115,6 +115,17 @@ def _read_unsplit(folder: Path, task: str, options: DataOptions) -> Table:
     if others := [path for path in files if path.suffix.lower() not in suffixes]:
         table.notes.append(f"Files of other kinds are not used: {len(others):,}, such as {others[0].name}.")
     return table
+
+
+def _is_side_file(path: Path, task: str, options: DataOptions) -> bool:
+    """Beside audio or images, JSON that names no file is a class list or a recorder's notes."""
+    if task not in MEDIA_SUFFIXES or path.suffix.lower() != ".json" or options.input_column is not None:
+        return False
+    try:
+        table = read_file(path, task, options)
+    except UserError:
+        return False  # It may be a damaged manifest, whose error the user should see.
+    return columns.find(table, columns.AUDIO + columns.IMAGE) is None
 
 
 def _walk(folder: Path, seen: set[str]) -> Iterator[Path]:

@@ -105,9 +105,9 @@ class MediaFinder:
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
-            self._listings[folder] = listing = {}
+            self._listings[folder] = {}
             for name in os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ():
-                listing.setdefault(_folded(name), []).append(name)
+                self._listings[folder].setdefault(_folded(name), []).append(name)
         return self._listings[folder]
 
 

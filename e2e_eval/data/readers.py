@@ -74,7 +74,7 @@ def _speech_reader(table: Table, options: DataOptions) -> RowReader:
             media=path,
             offset=offset,
             seconds=seconds,
-            target=None if text is None else text.strip(),
+            target=None if text is None else " ".join(text.split()),
         )
 
     return read

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,7 @@ def choose_split(available: Iterable[str], wanted: str | None, place: str, notes
 def as_label(text: str | None) -> str | None:
     """A label as written, with "1.0" as "1". None if it is missing, which the Hub writes as -1."""
     label = (text or "").strip()
-    if whole := re.fullmatch(r"(-?\d+)[.,]0+", label):
-        label = whole[1]
+    if re.fullmatch(r"-?\d+[.,]0+|-?\d([.,]\d+)?[eE]\+\d\d?", label):  # As pandas and NumPy write them.
+        number = Decimal(label.replace(",", "."))
+        label = f"{number:.0f}" if number == number.to_integral_value() else label
     return None if label in ("", "-1") else label

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from e2e_eval.errors import UserError
 
-MAX_LINE_CHARACTERS = 16_000_000
+MAX_LINE_CHARACTERS = 128_000_000  # Minified JSON, and some corpora, are a single line.
 MAX_WHOLE_FILE_BYTES = 1_000_000_000
 _SNIFFED_BYTES = 16_000_000
 _BYTE_ORDER_MARKS = (  # UTF-32's starts with UTF-16's, so it goes first.
@@ -34,7 +34,8 @@ def read_lines(path: Path, notes: list[str] | None = None) -> Iterator[tuple[int
                         f"{path}:{number}: the line has over {MAX_LINE_CHARACTERS:,} characters. Split it."
                     )
                 if _NOT_TEXT.search(line):
-                    raise UserError(f"{path}:{number}: this is not valid text. Save the file as UTF-8.")
+                    cause = "a NUL character" if "\0" in line else "bytes that are not valid text"
+                    raise UserError(f"{path}:{number}: the line holds {cause}. Save it as plain UTF-8 text.")
                 yield number, line.removeprefix("\ufeff")  # Joined files have a mark at each seam.
     except UnicodeError as error:
         raise UserError(f"{path} is damaged or cut short ({error}). Save it again as UTF-8.") from error
@@ -58,7 +59,7 @@ def _detect_encoding(path: Path) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" in head[:4096]:
+    if head[:4096].count(0) > 2:  # A stray one is reported with its line.
         even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
         if max(even, odd) > 10 * min(even, odd) and max(even, odd) > len(head[:4096]) / 8:
             return "utf-16-be" if even > odd else "utf-16-le"
