@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from e2e_eval.errors import UserError
 from e2e_eval.records.recipe import StepSpec
 from e2e_eval.steps.base import Step
+from e2e_eval.steps.drop_layers import DropLayers
 from e2e_eval.steps.fast_decode import FastDecode
 from e2e_eval.steps.loop_guard import LoopGuardStep
 from e2e_eval.steps.trim_audio import TrimAudio
@@ -16,6 +17,7 @@ _BUILT_IN: list[type[Step]] = [
     TrimAudio,
     FastDecode,
     LoopGuardStep,
+    DropLayers,
 ]
 STEPS = {step.name: step for step in _BUILT_IN}
 

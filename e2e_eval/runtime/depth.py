@@ -1,0 +1,124 @@
+"""Removing blocks, so that what is left runs as it would after saving and loading."""
+
+import copy
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.runtime.structure import replace_module
+
+# Lists that may be as long as the stack by chance.
+_NOT_PER_LAYER = re.compile(r"token|architectures|^conv_|^tdnn_|_size$|^out_")
+_OUTERMOST = r"^\w+(\.[^\d.]\w*)*"  # A path that enters no list.
+
+
+@dataclass(frozen=True)
+class Stack:
+    path: str  # Of the module that holds the blocks.
+    depth: int
+    setting: str  # The config's count of them,
+    stage: int | None = None  # or its list of counts, and which one.
+
+
+def stacks(model: Any) -> dict[str, Stack]:
+    """By name: `encoder` and `decoder`, or `stage0` and on, or just `layers`."""
+    config = _layer_config(model.config)
+    wanted: dict[str, tuple[str, str, int | None]]  # A pattern for the path, the setting and the stage.
+    if getattr(config, "depths", None):
+        wanted = {
+            f"stage{at}": (rf"{_OUTERMOST}\.{at}\.\w+$", "depths", at) for at in range(len(config.depths))
+        }
+    elif model.config.is_encoder_decoder:
+        wanted = {side: (side, f"{side}_layers", None) for side in ("encoder", "decoder")}
+    else:
+        wanted = {"layers": (rf"{_OUTERMOST}$", "num_hidden_layers", None)}
+    lists = {name: m for name, m in model.named_modules() if isinstance(m, nn.ModuleList | nn.Sequential)}
+    found = {}
+    for name, (pattern, setting, stage) in wanted.items():
+        depth = getattr(config, setting, 0) if stage is None else config.depths[stage]
+        paths = [path for path, blocks in lists.items() if len(blocks) == depth and re.search(pattern, path)]
+        if paths:
+            heaviest = max(paths, key=lambda path: sum(map(torch.numel, lists[path].parameters())))
+            found[name] = Stack(heaviest, depth, setting, stage)
+    return found
+
+
+def drop_blocks(model: Any, stack: Stack, dropped: Collection[int]) -> None:
+    """Raises `StepUnavailable`, and changes nothing, if no config describes what would be left."""
+    kept = [index for index in range(stack.depth) if index not in dropped]
+    blocks = model.get_submodule(stack.path)
+    left = type(blocks)().extend([blocks[index] for index in kept])
+    blueprint = _blueprint(model, stack, kept)
+    _shorten_config(model.config, stack, kept)
+    replace_module(model, stack.path, left)
+    for place, (index, block, fresh) in enumerate(zip(kept, left, blueprint, strict=True)):
+        _copy_plain_attributes(fresh, block)
+        if getattr(model.config, "scale_attn_by_inverse_layer_idx", False):
+            _scale_queries(block.attn.c_attn, (place + 1) / (index + 1))
+    generation: Any = getattr(model, "generation_config", None)
+    if stack.setting == "decoder_layers" and getattr(generation, "alignment_heads", None):
+        generation.alignment_heads = [
+            [kept.index(layer), head] for layer, head in generation.alignment_heads if layer in kept
+        ]
+
+
+def _layer_config(config: Any) -> Any:
+    return config if config.is_encoder_decoder else config.get_text_config()
+
+
+def _shorten_config(whole: Any, stack: Stack, kept: list[int]) -> None:
+    config = _layer_config(whole)
+    if stack.stage is not None:
+        config.depths = [len(kept) if at == stack.stage else n for at, n in enumerate(config.depths)]
+        return
+    for name, value in list(vars(config).items()):
+        if isinstance(value, list | tuple) and len(value) == stack.depth and not _NOT_PER_LAYER.search(name):
+            setattr(config, name, [value[index] for index in kept])
+    if hasattr(config, "attention_types"):  # GPT-Neo derives its per-layer list from this one.
+        config.attention_types = [[config.attention_layers, 1]]
+    setattr(config, stack.setting, len(kept))
+
+
+def _blueprint(model: Any, stack: Stack, kept: list[int]) -> Any:
+    """The blocks, without weights, that loading the shortened model would build."""
+    config = copy.deepcopy(model.config)
+    try:
+        _shorten_config(config, stack, kept)
+        with torch.device("meta"):
+            fresh = type(model)(config).get_submodule(stack.path)
+    except Exception as error:  # Each family rejects a config in its own way.
+        raise StepUnavailable(
+            f"{type(model).__name__} cannot be built with fewer layers ({error}). Leave drop-layers out."
+        ) from error
+    blocks = model.get_submodule(stack.path)
+    if [_shapes(block) for block in fresh] != [_shapes(blocks[index]) for index in kept]:
+        raise StepUnavailable(
+            f"The layers of {stack.path} are not all built alike, and those left could not take the "
+            "dropped ones' places. Drop others."
+        )
+    return fresh
+
+
+def _shapes(block: nn.Module) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in block.named_parameters()}
+
+
+def _copy_plain_attributes(fresh: nn.Module, block: nn.Module) -> None:
+    """`layer_idx`, and whatever else a block works out from its place."""
+    for name, source in fresh.named_modules():
+        for key, value in vars(source).items():
+            if isinstance(value, int | float | str | None) and key != "training" and key[0] != "_":
+                setattr(block.get_submodule(name), key, value)
+
+
+def _scale_queries(projection: Any, factor: float) -> None:
+    """GPT-2 can divide attention scores by the layer's number, so a layer that moves makes up for it."""
+    scale = torch.ones_like(projection.bias)
+    scale[: len(scale) // 3] = factor
+    projection.weight = nn.Parameter(projection.weight * scale, requires_grad=False)
+    projection.bias = nn.Parameter(projection.bias * scale, requires_grad=False)

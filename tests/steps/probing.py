@@ -1,0 +1,62 @@
+"""Building recipes on tiny models, and reading their logits, whatever the family."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.sample import Sample
+from e2e_eval.steps.build import build
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.tasks.base import Task
+from tests import tiny
+
+
+def input_for(variant, seed):
+    random = np.random.default_rng(seed)
+    if variant.kind in ("whisper", "ctc"):
+        return tiny.clip(0.6, seed)
+    if variant.kind == "image-classifier":
+        return Image.fromarray(random.integers(0, 256, (32, 32, 3), dtype=np.uint8))
+    return "".join(random.choice(list("abcdefgh "), 20))
+
+
+def logits(variant, seed=0):
+    given = input_for(variant, seed)
+    with variant.running():
+        if variant.kind == "whisper":
+            found = variant.forced_logits(given, [257, 258, 261, 263, *range(40 + seed, 50 + seed)])
+        elif variant.kind == "causal-lm":
+            found = variant.logits(torch.tensor([list(given.encode())]))[0]
+        else:
+            found = variant.logits([given])[0]
+        return torch.atleast_2d(found).float().cpu().clone()
+
+
+def answer(variant, seed=0):
+    return variant(input_for(variant, seed), sampling_rate=16000, max_new_tokens=12)
+
+
+class Seeded(Task):
+    """A sample's id seeds its input."""
+
+    def load(self, samples):
+        return [int(sample.id) for sample in samples]
+
+    def run(self, variant, inputs):
+        return [answer(variant, seed) for seed in inputs]
+
+    def outcomes(self, samples, outputs):
+        raise NotImplementedError
+
+    def logits(self, variant, samples):
+        return torch.cat([logits(variant, seed) for seed in self.load(samples)])
+
+
+def calibration_of(reference, key=None):
+    samples = [Sample(str(seed), str(seed)) for seed in (1, 2)]
+    return Calibration(reference, Seeded(reference), samples, key)
+
+
+def built(reference, *steps, calibration=None):
+    return build(reference, Recipe.of(*steps), calibration or calibration_of(reference), trust_code=False)
