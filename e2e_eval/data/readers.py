@@ -2,6 +2,7 @@
 
 import functools
 import math
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,7 +75,7 @@ def _speech_reader(table: Table, options: DataOptions) -> RowReader:
             media=path,
             offset=offset,
             seconds=seconds,
-            target=None if text is None else " ".join(text.split()),
+            target=None if text is None else unicodedata.normalize("NFC", " ".join(text.split())),
         )
 
     return read

@@ -33,6 +33,11 @@ def test_a_manifest_with_windows_paths_and_an_empty_transcript(tmp_path, write, 
     assert load(tmp_path).samples[0].seconds == 0.25
 
 
+def test_accents_are_composed_as_a_model_writes_them(write, clip):
+    clip("a.wav")
+    assert summary(write("list.csv", "path,text\na.wav,cafe\u0301\n")) == [("a.wav", "caf\xe9", None)]
+
+
 def test_common_voice(tmp_path, write, clip):
     clip("clips/a.mp3")
     for split in ("validated", "train", "invalidated"):
