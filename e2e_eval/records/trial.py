@@ -20,6 +20,7 @@ class Outcome(Record):
     scores: dict[str, Score]
     guarded_scores: dict[str, Score] | None = None  # With its repetition loop cut, if it had one.
     events: dict[str, int] = {}  # "redone", "cut", "runaway".
+    classes: tuple[int, int] | None = None  # The output's and the target's numbers, for a label or a choice.
 
     def score(self, metric: str, guarded: bool = False) -> Score:
         return (self.guarded_scores if guarded and self.guarded_scores else self.scores)[metric]
