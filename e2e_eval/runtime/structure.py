@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+SWAPPED = "_e2e_eval_site"  # The attribute of a module that runs another function than its own.
+
 
 def block_lists(model: nn.Module) -> dict[str, nn.ModuleList]:
     """The stacks of like blocks that hold linear layers, outermost only."""
@@ -20,8 +22,8 @@ def block_lists(model: nn.Module) -> dict[str, nn.ModuleList]:
 
 
 def is_linear(module: nn.Module) -> bool:
-    """Subclasses are left out: they are someone's quantized or routed layer, not a plain matrix."""
-    return type(module) in (nn.Linear, Conv1D)
+    """Subclasses and swapped layers are left out: they are someone's own kernel, not a plain matrix."""
+    return type(module) in (nn.Linear, Conv1D) and not hasattr(module, SWAPPED)
 
 
 def linear_layers(model: nn.Module) -> dict[str, nn.Module]:

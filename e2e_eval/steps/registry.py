@@ -6,8 +6,11 @@ from pydantic import ValidationError
 
 from e2e_eval.errors import UserError
 from e2e_eval.records.recipe import StepSpec
+from e2e_eval.steps.approx_softmax import ApproxSoftmax
+from e2e_eval.steps.attention import Attention
 from e2e_eval.steps.base import Step
 from e2e_eval.steps.drop_layers import DropLayers
+from e2e_eval.steps.exp_to_tanh import ExpToTanh
 from e2e_eval.steps.fast_decode import FastDecode
 from e2e_eval.steps.loop_guard import LoopGuardStep
 from e2e_eval.steps.trim_audio import TrimAudio
@@ -15,6 +18,9 @@ from e2e_eval.steps.user_code import load_named
 
 _BUILT_IN: list[type[Step]] = [
     TrimAudio,
+    Attention,
+    ExpToTanh,
+    ApproxSoftmax,
     FastDecode,
     LoopGuardStep,
     DropLayers,

@@ -1,0 +1,3 @@
+# Sigmoid, SiLU and GELU through tanh.
+steps:
+  - step: exp-to-tanh
