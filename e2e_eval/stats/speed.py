@@ -44,6 +44,7 @@ def _log_margin(residuals: Floats) -> float:
     slow = min(blocks - 1, max(3, blocks // 4))
     waves = np.cos(np.pi * np.outer(np.arange(1, slow + 1), np.arange(blocks) + 0.5) / blocks)
     slow_variance = 2 / blocks * float(np.mean((waves @ residuals) ** 2))
+    slow_variance *= (1 + 2 / blocks) ** 2  # A short timing has no wave slow enough to show all of it.
     estimates = ((float(residuals.var(ddof=1)), blocks - 1), (slow_variance, slow))
     return max(
         float(stdtrit(degrees, 0.975)) * math.sqrt(variance / blocks) for variance, degrees in estimates

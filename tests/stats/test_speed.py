@@ -24,11 +24,11 @@ def test_one_block_gives_a_wide_finite_interval():
 
 
 @pytest.mark.parametrize("blocks", [4, 12, 30])
-@pytest.mark.parametrize(("correlation", "least"), [(0, 0.93), (0.3, 0.88)])
+@pytest.mark.parametrize(("correlation", "least"), [(0, 0.95), (0.3, 0.92), (0.6, 0.85)])
 def test_the_interval_covers(blocks, correlation, least):
     covered, half_width = speedup_coverage(blocks, correlation, draws=400)
     assert covered >= least
-    assert half_width < 0.15
+    assert half_width < 0.2
 
 
 @settings(derandomize=True, deadline=None, database=None)
