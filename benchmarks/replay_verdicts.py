@@ -134,8 +134,8 @@ def accuracy_case(churn: float, share: float, budget: str, size: int = POPULATIO
     swapped = int(churn * size)
     after = before.copy()
     after[: lost + swapped], after[size - swapped :] = False, True
-    sides = (outcomes("accuracy", side.astype(float), np.ones(size)) for side in (before, after))
-    return Case(f"accuracy {budget}, {churn:.0%} flip each way", parsed, *sides, Risk(), 872)
+    reference, variant = (outcomes("accuracy", side.astype(float), np.ones(size)) for side in (before, after))
+    return Case(f"accuracy {budget}, {churn:.0%} flip each way", parsed, reference, variant, Risk(), 872)
 
 
 def perplexity_case(damage: str, share: float, windows: int, size: int = POPULATION) -> Case:
