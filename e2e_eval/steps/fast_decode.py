@@ -1,6 +1,7 @@
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.causal import CausalVariant
+from e2e_eval.runtime.causal_stepper import CausalStepper
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.runtime.whisper.decoding import LeanDecoder
 from e2e_eval.runtime.whisper.torch_parts import WhisperStepper
@@ -20,6 +21,9 @@ class FastDecode(Step):
             return Applied(["decoder"], note="The engine's own lean loop serves as this step.", resolved=[])
         if isinstance(variant, WhisperVariant):
             variant.decoder = LeanDecoder(WhisperStepper(variant.model, variant.encode))
+            return Applied(["decoder"])
+        if isinstance(variant, CausalVariant):
+            variant.stepper = CausalStepper(variant.model)
             return Applied(["decoder"])
         raise StepUnavailable(
             f"fast-decode needs a model that generates, and this is a {variant.kind}. Leave it out."
