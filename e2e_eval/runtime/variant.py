@@ -74,7 +74,8 @@ class Variant(ABC):
         return twin
 
     def weight_bytes(self) -> int:
-        tensors = {t.data_ptr(): t for t in (*self.model.parameters(), *self.model.buffers())}
+        held = (*self.model.parameters(), *self.model.buffers())
+        tensors = {part.data_ptr(): part for tensor in held for part in _stored(tensor)}
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
 
     def to_model(self, inputs: Any) -> dict[str, torch.Tensor]:
@@ -92,6 +93,13 @@ class Variant(ABC):
                 torch.cuda.synchronize(card)
         elif self.device.type == "mps":
             torch.mps.synchronize()
+
+
+def _stored(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """A quantized tensor poses as floats, and keeps its integers and scales inside."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    return [part for name in tensor.__tensor_flatten__()[0] for part in _stored(getattr(tensor, name))]
 
 
 def require_finite(logits: torch.Tensor) -> torch.Tensor:

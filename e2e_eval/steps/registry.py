@@ -9,10 +9,15 @@ from e2e_eval.records.recipe import StepSpec
 from e2e_eval.steps.approx_softmax import ApproxSoftmax
 from e2e_eval.steps.attention import Attention
 from e2e_eval.steps.base import Step
+from e2e_eval.steps.bitsandbytes import Fp4, LlmInt8, Nf4
+from e2e_eval.steps.compile import Compile
+from e2e_eval.steps.ctranslate2 import CTranslate2
 from e2e_eval.steps.drop_layers import DropLayers
+from e2e_eval.steps.dtype import Dtype
 from e2e_eval.steps.exp_to_tanh import ExpToTanh
 from e2e_eval.steps.fast_decode import FastDecode
 from e2e_eval.steps.loop_guard import LoopGuardStep
+from e2e_eval.steps.torchao import Torchao
 from e2e_eval.steps.trim_audio import TrimAudio
 from e2e_eval.steps.user_code import load_named
 
@@ -24,6 +29,13 @@ _BUILT_IN: list[type[Step]] = [
     FastDecode,
     LoopGuardStep,
     DropLayers,
+    Nf4,
+    Fp4,
+    LlmInt8,
+    Torchao,
+    Dtype,
+    Compile,
+    CTranslate2,
 ]
 STEPS = {step.name: step for step in _BUILT_IN}
 

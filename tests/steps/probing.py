@@ -6,10 +6,21 @@ from PIL import Image
 
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.sample import Sample
+from e2e_eval.runtime.loading import wrap
 from e2e_eval.steps.build import build
 from e2e_eval.steps.calibration import Calibration
 from e2e_eval.tasks.base import Task
 from tests import tiny
+
+
+def like(family, model_class=None, config=None, **changes):
+    """Another architecture or shape, with a tiny family's processor."""
+    base = tiny.reference(family)
+    config = config or type(base.model.config).from_dict({**base.model.config.to_dict(), **changes})
+    torch.manual_seed(0)
+    model = (model_class or type(base.model))(config).eval().requires_grad_(False)
+    model.generation_config = getattr(base.model, "generation_config", None)
+    return wrap(model, base.processor, base.workload)
 
 
 def input_for(variant, seed):

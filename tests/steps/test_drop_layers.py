@@ -3,13 +3,12 @@ import torch
 import transformers as hf
 
 from e2e_eval.errors import StepUnavailable, UserError
-from e2e_eval.records.setup import Workload
 from e2e_eval.runtime.depth import stacks
 from e2e_eval.runtime.loading import wrap
 from e2e_eval.steps.calibration import Calibration
 from e2e_eval.steps.drop_layers import DropLayers
 from tests import tiny
-from tests.steps.probing import answer, built, calibration_of, logits
+from tests.steps.probing import answer, built, calibration_of, like, logits
 
 
 def drop(reference, calibration=None, **settings):
@@ -19,15 +18,6 @@ def drop(reference, calibration=None, **settings):
 def reloaded(variant, folder):
     variant.model.save_pretrained(folder)
     return wrap(type(variant.model).from_pretrained(folder), variant.processor, variant.workload)
-
-
-def like(family, model_class=None, config=None, **changes):
-    """Another architecture or shape, with a tiny family's processor."""
-    base = tiny.reference(family)
-    config = config or type(base.model.config).from_dict({**base.model.config.to_dict(), **changes})
-    torch.manual_seed(0)
-    model = (model_class or type(base.model))(config).eval().requires_grad_(False)
-    return wrap(model, base.processor, Workload(device="cpu", threads=1))
 
 
 def silence(block):

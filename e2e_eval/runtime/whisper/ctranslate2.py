@@ -1,0 +1,92 @@
+"""Whisper's windows decoded by CTranslate2."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ctranslate2
+import torch
+from ctranslate2.converters.transformers import WhisperLoader
+from filelock import FileLock
+
+from e2e_eval.errors import UserError
+from e2e_eval.records.base import cache_folder, digest
+from e2e_eval.runtime.whisper.decoding import Alarm, Rules
+from e2e_eval.runtime.whisper.features import FRAMES_PER_POSITION
+
+
+class CTranslate2Decoder:
+    """It cannot be stopped part way, so a loop runs to the token cap before the guard sees it."""
+
+    def __init__(self, model: Any, tokenizer: Any, compute_type: str, threads: int) -> None:
+        self.positions = model.config.max_source_positions
+        # For trimmed windows that keep their tail: CTranslate2 knows only the first position embeddings.
+        self.trimmed_encoder: Callable[[torch.Tensor], torch.Tensor] | None = None
+        self.engine = _load(
+            model,
+            tokenizer,
+            device=model.device.type,
+            device_index=model.device.index or 0,
+            compute_type=compute_type,
+            intra_threads=threads,
+        )
+
+    def __call__(
+        self, features: torch.Tensor, rules: Rules, timestamps: bool, alarms: Sequence[Alarm]
+    ) -> list[list[int]]:
+        bands, frames = features.shape[1:]
+        if self.trimmed_encoder and frames < self.positions * FRAMES_PER_POSITION:
+            features = self.trimmed_encoder(features)
+            if features.shape[1] == bands:  # It would pass for a spectrogram. Attention ignores doubling.
+                features = features.repeat(1, 2, 1)
+        cap = rules.token_cap(timestamps)
+        first_stamp = getattr(rules.config, "max_initial_timestamp_index", None)
+        results = self.engine.generate(
+            ctranslate2.StorageView.from_array(features.float().contiguous().cpu().numpy()),
+            [rules.prompt(timestamps)] * len(features),
+            beam_size=1,
+            max_length=2 * cap,  # It decodes at most half of this.
+            max_initial_timestamp_index=self.positions if first_stamp is None else first_stamp,
+        )
+        return [result.sequences_ids[0] for result in results]
+
+
+def _load(model: Any, tokenizer: Any, **settings: Any) -> Any:
+    folder = cache_folder() / "ctranslate2" / _fingerprint(model)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if folder.exists():
+                try:
+                    return ctranslate2.models.Whisper(str(folder), **settings)
+                except RuntimeError:
+                    shutil.rmtree(folder)  # Damaged: convert it again.
+            _convert(model, tokenizer, folder)
+            return ctranslate2.models.Whisper(str(folder), **settings)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {folder}: {error.strerror}. Free some space, or set E2E_EVAL_CACHE."
+        ) from error
+
+
+def _convert(model: Any, tokenizer: Any, folder: Path) -> None:
+    """From the model in memory, dropped layers and suppressed tokens included. Loading quantizes it."""
+    spec = WhisperLoader()(model, tokenizer)
+    spec.validate()
+    spec.optimize()
+    with TemporaryDirectory(dir=folder.parent) as scratch:
+        whole = Path(scratch) / "model"
+        whole.mkdir()
+        spec.save(str(whole))
+        whole.rename(folder)
+
+
+def _fingerprint(model: Any) -> str:
+    weights = hashlib.sha256()
+    for weight in model.parameters():
+        weights.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy())
+    configs = (model.config.to_dict(), model.generation_config.to_dict())
+    return digest(weights.hexdigest(), *configs, ctranslate2.__version__)

@@ -1,0 +1,107 @@
+"""What the steps share that hand each linear layer to another library."""
+
+import importlib
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import field_validator
+from torch import nn
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.runtime.patterns import select, summarize
+from e2e_eval.runtime.structure import block_lists, linear_layers, replace_module, weight_of
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.steps.base import Applied, Context, Phase, Step
+from e2e_eval.steps.rehearsal import brief, rehearse
+
+L = TypeVar("L", bound=nn.Linear)
+_PROBED_ROWS = (1, 17)  # Libraries have one kernel for a vector and another for a matrix.
+_BROKEN = 0.5  # A relative error that rounding to four bits cannot explain.
+
+
+class LayerSwap(Step):
+    phase = Phase.QUANTIZE
+
+    layers: tuple[str, ...] | None = None  # By default those in the blocks, which leaves out the head.
+    exclude: tuple[str, ...] | None = None
+
+    @field_validator("layers", "exclude", mode="before")
+    @classmethod
+    def _one_pattern_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    def prepare(self, variant: Variant) -> None:
+        """Raise `StepUnavailable` if no layer could be converted here."""
+
+    @abstractmethod
+    def convert(self, weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Module:
+        """A layer for this [out, in] weight. Any error skips the layer, with that reason."""
+
+    def apply(self, variant: Variant, context: Context) -> Applied:
+        self.prepare(variant)
+        names = list(linear_layers(variant.model))
+        chosen, skipped = self._choose(variant.model, names)
+        changed, failed = [], {}
+        for name in chosen:
+            layer = variant.model.get_submodule(name)
+            try:
+                replace_module(variant.model, name, self._probed(weight_of(layer).contiguous(), layer.bias))
+                changed.append(name)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:
+                failed[name] = brief(error)
+        if changed:
+            rehearse(variant, self.name)  # Some families read a layer's weight instead of calling it.
+        resolved = self.model_copy(update={"layers": tuple(summarize(changed, names)), "exclude": None})
+        return Applied(changed, failed | skipped, resolved=[resolved])
+
+    def _choose(self, model: nn.Module, names: list[str]) -> tuple[list[str], dict[str, str]]:
+        for pattern in (*(self.layers or ()), *(self.exclude or ())):
+            if not select(names, [pattern]):
+                raise StepUnavailable(
+                    f"{self.name}: no plain linear layer matches {pattern!r}. "
+                    f"Choose among: {', '.join(summarize(names, names)) or 'none'}."
+                )
+        excluded = select(names, self.exclude or ())
+        left = [name for name in names if name not in excluded]
+        if self.layers is not None:
+            return select(left, self.layers), {}
+        inside = select(left, [f"{stack}.*" for stack in block_lists(model)])
+        why = "outside the blocks; name it in `layers` to convert it"
+        return inside, {name: why for name in left if name not in inside}
+
+    def _probed(self, weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Module:
+        layer = self.convert(weight, bias).eval()
+        for rows in _PROBED_ROWS:
+            inputs = torch.randn(1, rows, weight.shape[1], generator=torch.Generator().manual_seed(0))
+            with torch.inference_mode():
+                exact, found = F.linear(inputs.to(weight), weight, bias), layer(inputs.to(weight))
+            if not (found - exact).float().norm() <= _BROKEN * exact.float().norm():
+                raise ValueError(f"the kernel is wrong for a {weight.shape[0]} x {weight.shape[1]} weight")
+        return layer
+
+
+def linear_of(kind: type[L], weight: torch.Tensor, bias: torch.Tensor | None, **settings: Any) -> L:
+    """A layer of this class around these tensors. Its parameters are its own, so a tied weight is safe."""
+    layer = kind(weight.shape[1], weight.shape[0], bias is not None, device="meta", **settings)  # type: ignore
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    if bias is not None:
+        layer.bias = nn.Parameter(bias, requires_grad=False)
+    return layer
+
+
+def require_groups(weight: torch.Tensor, size: int) -> None:
+    if weight.shape[1] % size:
+        raise ValueError(f"its width, {weight.shape[1]}, does not divide into groups of {size}")
+
+
+def require_package(module: str, install: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise StepUnavailable(
+            f"{module} cannot be imported: {brief(error)}. Run `pip install {install}`."
+        ) from error

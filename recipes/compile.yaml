@@ -1,0 +1,3 @@
+# torch.compile. Lossless, and slow to build.
+steps:
+  - step: compile

@@ -1,0 +1,3 @@
+# LLM.int8() in every block, by bitsandbytes.
+steps:
+  - step: llm-int8

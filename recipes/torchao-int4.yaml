@@ -1,0 +1,4 @@
+# 4-bit weights in every block, by torchao.
+steps:
+  - step: torchao
+    scheme: int4

@@ -1,0 +1,4 @@
+# 8-bit weights in every block, by torchao.
+steps:
+  - step: torchao
+    scheme: int8
