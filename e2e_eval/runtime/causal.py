@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from e2e_eval.runtime.stepper import Stepper, greedy
+from e2e_eval.runtime.stepper import Stepper, greedy, greedy_on_device
 from e2e_eval.runtime.variant import Variant
 
 
@@ -42,6 +42,8 @@ class CausalVariant(Variant):
         prompts = prompts.to(self.device)
         if self.stepper is None:
             return self._generate_unmodified(prompts, count, stop)
+        if prompts.is_cuda:
+            return greedy_on_device(self.stepper, prompts, count, stop)
         columns = [greedy(self.stepper.start(prompts, count)[:, -1])]
         ended = {row for row, token in enumerate(columns[0]) if token in stop}
         while len(columns) < count and len(ended) < len(prompts):
@@ -69,7 +71,7 @@ class CausalVariant(Variant):
     def _generate_unmodified(
         self, prompts: torch.Tensor, count: int, stop: Collection[int]
     ) -> list[list[int]]:
-        # The checkpoint's own settings may sample, penalize repeats or stop early; both sides must do neither.
+        # The checkpoint's own settings may sample, penalize repeats or stop early; neither side may.
         plain = GenerationConfig(
             max_new_tokens=count, do_sample=False, eos_token_id=list(stop) or None, pad_token_id=0
         )

@@ -1,4 +1,7 @@
+from importlib import import_module
+
 from e2e_eval.kernels import approximations
+from e2e_eval.kernels.cuda import runs_triton
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.sites.find import find_sites
 from e2e_eval.runtime.sites.operations import GELUS_IN_PYTHON
@@ -7,11 +10,7 @@ from e2e_eval.runtime.variant import Variant
 from e2e_eval.steps.base import Applied, Context
 from e2e_eval.steps.swapping import SwappingStep
 
-_EAGER: dict[str, Function] = {
-    "gelu": approximations.gelu_by_tanh,
-    "silu": approximations.silu_by_tanh,
-    "sigmoid": approximations.sigmoid_by_tanh,
-}
+_OPERATIONS = ("gelu", "silu", "sigmoid")
 
 
 class ExpToTanh(SwappingStep):
@@ -22,25 +21,34 @@ class ExpToTanh(SwappingStep):
     def apply(self, variant: Variant, context: Context) -> Applied:
         changed: list[Site] = []
         skipped: dict[str, str] = {}
-        for operation, function in _EAGER.items():
+        on_hardware = runs_triton(variant.device)
+        for operation, function in _functions(on_hardware).items():
             found = self.find(variant, operation)
             skipped |= found.missed
             for site in found.sites:
-                if "approximate" in site.options_used() and not _spelled_out(site):
+                if not on_hardware and "approximate" in site.options_used() and not _spelled_out(site):
                     skipped[site.name] = "it is the fused tanh form already"
                 else:
                     site.swap(function)
                     changed.append(site)
         if not changed and not skipped:
             skipped["activations"] = "none is a sigmoid, SiLU or GELU"
+        if on_hardware:
+            return Applied([site.name for site in changed], skipped, "A Triton kernel with tanh.approx.")
         fused = all(map(_spelled_out, changed))
         note = "One fused operation stands for the tanh form that the model spells out." if fused else ""
         return Applied([site.name for site in changed], skipped, note, emulated=not fused)
 
     @classmethod
     def options(cls, reference: Variant) -> list[Option]:
-        gains = any(map(_spelled_out, find_sites(reference.model, "gelu").sites))
+        sites = [site for operation in _OPERATIONS for site in find_sites(reference.model, operation).sites]
+        gains = bool(sites) if runs_triton(reference.device) else any(map(_spelled_out, sites))
         return [cls().option("activations")] if gains else []
+
+
+def _functions(on_hardware: bool) -> dict[str, Function]:
+    kernels = import_module("e2e_eval.kernels.triton_kernels") if on_hardware else approximations
+    return {operation: getattr(kernels, f"{operation}_by_tanh") for operation in _OPERATIONS}
 
 
 def _spelled_out(site: Site) -> bool:

@@ -1,7 +1,14 @@
+import torch.nn.functional as F
+
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.causal import CausalVariant
 from e2e_eval.runtime.causal_stepper import CausalStepper
+from e2e_eval.runtime.graphs.capture import WITHOUT_GRAPHS, Recorder
+from e2e_eval.runtime.graphs.causal import CausalGraphs
+from e2e_eval.runtime.graphs.stepper import GraphStepper
+from e2e_eval.runtime.graphs.whisper import WhisperGraphs
+from e2e_eval.runtime.sites.find import find_sites
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.runtime.whisper.decoding import LeanDecoder
 from e2e_eval.runtime.whisper.torch_parts import WhisperStepper
@@ -10,25 +17,65 @@ from e2e_eval.steps.base import Applied, Context, Phase, Step
 
 
 class FastDecode(Step):
-    """A lean greedy loop with a preallocated cache, in place of `generate`."""
+    """A lean greedy loop with a preallocated cache in place of `generate`; on a GPU, under CUDA graphs."""
 
     name = "fast-decode"
     phase = Phase.DECODE
     lossless = True
 
+    graphs: bool | None = None  # By default, wherever the model sits on one CUDA device.
+
     def apply(self, variant: Variant, context: Context) -> Applied:
         if getattr(variant, "decoder", None) or getattr(variant, "stepper", None):
+            if self.graphs:
+                raise StepUnavailable(f"An engine does not decode under CUDA graphs. {WITHOUT_GRAPHS}")
             return Applied(["decoder"], note="The engine's own lean loop serves as this step.", resolved=[])
+        if not isinstance(variant, WhisperVariant | CausalVariant):
+            raise StepUnavailable(
+                f"fast-decode needs a model that generates, and this is a {variant.kind}. Leave it out."
+            )
+        if self.graphs and not _on_one_card(variant):
+            raise StepUnavailable(f"CUDA graphs need the whole model on one CUDA device. {WITHOUT_GRAPHS}")
+        if self.graphs is not False and _on_one_card(variant):
+            return _decode_by_graphs(variant, context)
         if isinstance(variant, WhisperVariant):
             variant.decoder = LeanDecoder(WhisperStepper(variant.model, variant.encode))
-            return Applied(["decoder"])
-        if isinstance(variant, CausalVariant):
+        else:
             variant.stepper = CausalStepper(variant.model)
-            return Applied(["decoder"])
-        raise StepUnavailable(
-            f"fast-decode needs a model that generates, and this is a {variant.kind}. Leave it out."
+        # Off a GPU there is nothing to choose, and the recipe stays free to use graphs on one.
+        return Applied(
+            ["decoder"], resolved=[FastDecode(graphs=False)] if variant.device.type == "cuda" else None
         )
 
     @classmethod
     def options(cls, reference: Variant) -> list[Option]:
-        return [cls().option("runtime")] if isinstance(reference, WhisperVariant | CausalVariant) else []
+        if not isinstance(reference, WhisperVariant | CausalVariant):
+            return []
+        # The second is for a model that cannot be captured.
+        steps = [cls(), cls(graphs=False)] if _on_one_card(reference) else [cls()]
+        return [step.option("runtime") for step in steps]
+
+
+def _on_one_card(variant: Variant) -> bool:
+    return (
+        variant.device.type == "cuda" and len({weight.device for weight in variant.model.parameters()}) == 1
+    )
+
+
+def _decode_by_graphs(variant: WhisperVariant | CausalVariant, context: Context) -> Applied:
+    # transformers spells an RMS norm out in eight kernels, and a graph's time is mostly its kernel count.
+    norms = find_sites(variant.model, "rms_norm").swap(F.rms_norm)
+    stepper: GraphStepper
+    if isinstance(variant, WhisperVariant):
+        stepper = WhisperGraphs(variant, Recorder(variant.device))
+        variant.decoder = LeanDecoder(stepper)
+    else:
+        variant.stepper = stepper = CausalGraphs(variant, Recorder(variant.device))
+    with variant.running():
+        stepper.warm_up()
+    note = f"Under CUDA graphs: {max(stepper.checks, key=lambda check: check.difference)}."
+    if getattr(variant, "trim", None):
+        note += " The encoder is a graph for the shortest and the whole window, and eager between them."
+    if any(step.phase > Phase.DECODE for step in context.steps):
+        stepper.forget()  # A later step changes the kernels, so they are captured again on first use.
+    return Applied(["decoder", *norms], note=note, resolved=[FastDecode(graphs=True)])

@@ -1,6 +1,6 @@
 """Whisper's encoder for any window length, and its decode step, on the model's own modules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ def _heads(attention: Any, states: torch.Tensor) -> torch.Tensor:
 
 
 class WhisperStepper:
-    """Calls each projection, norm, activation and attention function, so whatever a step swapped still runs."""
+    """Calls each projection, norm, activation and attention function, so what a step swapped still runs."""
 
     def __init__(self, model: Any, encoder: Callable[[torch.Tensor], torch.Tensor]) -> None:
         self.model, self.encoder = model, encoder
@@ -40,13 +40,7 @@ class WhisperStepper:
         assert audio is not None
         encoded = self.encoder(audio)
         layers = self.decoder.layers
-        self.heard = [
-            (
-                _heads(cross, cross.k_proj(encoded)).contiguous(),
-                _heads(cross, cross.v_proj(encoded)).contiguous(),
-            )
-            for cross in (layer.encoder_attn for layer in layers)
-        ]
+        self.heard = [(keys.contiguous(), values.contiguous()) for keys, values in self.project(encoded)]
         attention = layers[0].self_attn
         shape = (len(layers), 2, len(tokens), attention.num_heads, tokens.shape[1] + room, attention.head_dim)
         self.cache, self.length = encoded.new_empty(shape), 0
@@ -64,16 +58,41 @@ class WhisperStepper:
             if end - begin > 1
             else None
         )
-        for layer, (keys, values), heard in zip(self.decoder.layers, self.cache, self.heard, strict=True):
-            own, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
-            keys[:, :, begin:end] = _heads(own, own.k_proj(normed))
-            values[:, :, begin:end] = _heads(own, own.v_proj(normed))
-            hidden = hidden + self._attend(own, normed, keys[:, :, :end], values[:, :, :end], mask)
-            hidden = hidden + self._attend(
-                layer.encoder_attn, layer.encoder_attn_layer_norm(hidden), *heard, None
-            )
-            hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
+
+        def keep(cache: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+            cache[:, :, begin:end] = new
+            return cache[:, :, :end]
+
         self.length = end
+        return self.run_layers(hidden, self.cache, keep, mask, self.heard, None)
+
+    def project(self, encoded: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each layer's cross-attention keys and values."""
+        return [
+            (_heads(cross, cross.k_proj(encoded)), _heads(cross, cross.v_proj(encoded)))
+            for cross in (layer.encoder_attn for layer in self.decoder.layers)
+        ]
+
+    def run_layers(
+        self,
+        hidden: torch.Tensor,
+        cache: torch.Tensor,
+        keep: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+        mask: torch.Tensor | None,
+        heard: Iterable[Any],
+        heard_mask: torch.Tensor | None,
+    ) -> torch.Tensor:
+        """`keep` writes new keys or values into a layer's cache, and returns those to attend to."""
+        for layer, (keys, values), (heard_keys, heard_values) in zip(
+            self.decoder.layers, cache, heard, strict=True
+        ):
+            own, normed = layer.self_attn, layer.self_attn_layer_norm(hidden)
+            keys = keep(keys, _heads(own, own.k_proj(normed)))
+            values = keep(values, _heads(own, own.v_proj(normed)))
+            hidden = hidden + self._attend(own, normed, keys, values, mask)
+            normed = layer.encoder_attn_layer_norm(hidden)
+            hidden = hidden + self._attend(layer.encoder_attn, normed, heard_keys, heard_values, heard_mask)
+            hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
         return self.decoder.layer_norm(hidden)
 
     def _attend(

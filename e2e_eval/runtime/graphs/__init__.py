@@ -1,0 +1,1 @@
+"""Decoding under CUDA graphs: the host launches one graph a token instead of every kernel."""

@@ -1,0 +1,163 @@
+"""A stepper that replays graphs of a few fixed shapes, each checked against eager decoding."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import torch
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.runtime.graphs.capture import WITHOUT_GRAPHS, Capture
+from e2e_eval.runtime.stepper import Stepper
+from e2e_eval.runtime.variant import require_finite
+
+# Unused cache entries hold this. Attention that ignores its mask would hardly notice zeros.
+UNUSED = 1.0
+_CHECKED_STEPS = 2
+_ALWAYS_ROUNDING = 0.03  # Four units in the last place of bfloat16.
+_ROUNDING_FACTOR = 4
+
+
+class FixedDecoder(Protocol):
+    """Every tensor that it keeps has a fixed shape and address, and no Python state follows the position."""
+
+    def begin(self, audio: torch.Tensor | None) -> None:
+        """Forget the last request."""
+
+    def advance(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """[rows, count] tokens at [count] positions -> their logits."""
+
+
+@dataclass(frozen=True)
+class ReplayCheck:
+    """Relative L2 distances between logits."""
+
+    difference: float  # Of the graphs from eager decoding.
+    rounding: float  # Of one eager pass over the same tokens from eager decoding: the yardstick.
+
+    @property
+    def passed(self) -> bool:
+        return self.difference <= max(_ALWAYS_ROUNDING, _ROUNDING_FACTOR * self.rounding)
+
+    def __str__(self) -> str:
+        return (
+            f"replayed logits differ from eager decoding by {self.difference:.1e} (relative L2), "
+            f"and eager prefill's by {self.rounding:.1e}"
+        )
+
+
+def additive_mask(visible: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """[queries, keys] booleans, as the mask that attention functions take."""
+    mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)
+    return mask[None, None]
+
+
+class _Graphs:
+    """One cache, and a graph for each number of tokens that it may be fed at once."""
+
+    def __init__(
+        self, decoder: FixedDecoder, tokens: torch.Tensor, capacity: int, chunks: list[int], capture: Capture
+    ) -> None:
+        self.decoder, self.rows = decoder, len(tokens)
+        self.positions = torch.arange(capacity, device=tokens.device)
+        self.length = self.live = 0
+        self.graphs = {
+            size: capture(decoder.advance, tokens.new_zeros(self.rows, size), tokens.new_zeros(size))
+            for size in chunks
+        }
+
+    def start(
+        self, tokens: torch.Tensor, room: int, audio: torch.Tensor | None = None, every_position: bool = False
+    ) -> torch.Tensor:
+        self.live, self.length = len(tokens), 0
+        self.decoder.begin(None if audio is None else _filled(audio, self.rows))
+        parts: list[torch.Tensor] = []
+        for chunk in tokens.split(max(self.graphs), dim=1):
+            logits = self._feed(chunk)
+            parts = [*parts, logits] if every_position else [logits[:, -1:]]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self._feed(tokens[:, None])[:, 0]
+
+    def _feed(self, tokens: torch.Tensor) -> torch.Tensor:
+        count = tokens.shape[1]
+        size = next(size for size in self.graphs if size >= count)
+        positions = self.positions.narrow(0, self.length, count)
+        self.length += count
+        # Padding repeats the last token at its own position, so it writes what is written anyway.
+        logits = self.graphs[size](_filled(_filled(tokens.T, size).T, self.rows), _filled(positions, size))
+        return logits[: self.live, :count]
+
+
+class GraphStepper(ABC):
+    """Batches, prompts and caches are rounded up to a few sizes, so that requests reuse the graphs."""
+
+    chunks: ClassVar[tuple[int, ...]]  # From 1, rising. A longer prompt is read a chunk at a time.
+    smallest_cache: int
+
+    def __init__(self, model: Any, eager: Stepper, batch_size: int, longest: int, capture: Capture) -> None:
+        self.model, self.eager, self.batch_size, self.capture = model, eager, batch_size, capture
+        self.longest = longest  # The most positions that the model is sure to take.
+        self.checks: list[ReplayCheck] = []
+        self._captured: dict[tuple[int, int], _Graphs] = {}
+        self._current = eager
+
+    @abstractmethod
+    def fixed(self, rows: int, capacity: int) -> FixedDecoder: ...
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Capture and check the graphs that the workload needs."""
+
+    def start(
+        self, tokens: torch.Tensor, room: int, audio: torch.Tensor | None = None, every_position: bool = False
+    ) -> torch.Tensor:
+        length = tokens.shape[1]
+        if not room and length > self.chunks[-1]:
+            self._current = self.eager  # Nothing to decode, and enough work to keep the GPU busy.
+        else:
+            rows = -(-len(tokens) // self.batch_size) * self.batch_size
+            shape = rows, 1 << (max(length + room, self.smallest_cache) - 1).bit_length()
+            if shape not in self._captured:
+                self._captured[shape] = self._record(*shape, audio)
+            self._current = self._captured[shape]
+        return self._current.start(tokens, room, audio, every_position)
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self._current.step(tokens)
+
+    def forget(self) -> None:
+        """Drop the graphs, which go on running the kernels of the time when they were captured."""
+        self._captured, self._current = {}, self.eager
+
+    def _record(self, rows: int, capacity: int, audio: torch.Tensor | None) -> _Graphs:
+        chunks = [size for size in self.chunks if size <= capacity]
+        vocabulary = self.model.get_input_embeddings().num_embeddings
+        shape = rows, min(capacity, self.longest, chunks[-1] + _CHECKED_STEPS)
+        tokens = torch.randint(vocabulary, shape, generator=torch.Generator().manual_seed(0))
+        tokens, audio = tokens.to(self.model.device), None if audio is None else _filled(audio, rows)
+        graphs = _Graphs(self.fixed(rows, capacity), tokens, capacity, chunks, self.capture)
+        for size in chunks[1:]:
+            check = self._check(graphs, tokens[:, : size + _CHECKED_STEPS], audio)
+            if not check.passed:
+                raise StepUnavailable(f"This model cannot decode under a graph: {check}. {WITHOUT_GRAPHS}")
+            self.checks.append(check)
+        return graphs
+
+    def _check(self, graphs: _Graphs, tokens: torch.Tensor, audio: torch.Tensor | None) -> ReplayCheck:
+        def decoded(stepper: Stepper) -> torch.Tensor:
+            prompt, rest = tokens[:, :-_CHECKED_STEPS], tokens[:, -_CHECKED_STEPS:]
+            logits = [stepper.start(prompt, _CHECKED_STEPS, audio)[:, 0].clone()]
+            return torch.stack(logits + [stepper.step(column).clone() for column in rest.T], 1).float()
+
+        expected = require_finite(decoded(self.eager))
+        prefilled = self.eager.start(tokens, 0, audio, every_position=True)[:, -_CHECKED_STEPS - 1 :]
+        scale = expected.norm().item() or 1.0
+        return ReplayCheck(*((got - expected).norm().item() / scale for got in (decoded(graphs), prefilled)))
+
+
+def _filled(tensor: torch.Tensor, count: int) -> torch.Tensor:
+    """`count` rows, by repeating the last."""
+    missing = count - len(tensor)
+    return torch.cat([tensor, tensor[-1:].expand(missing, *tensor.shape[1:])]) if missing else tensor

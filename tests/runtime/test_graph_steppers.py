@@ -1,0 +1,110 @@
+"""The fixed shapes that graphs replay, run eagerly. tests/gpu captures them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from e2e_eval.errors import StepUnavailable, VariantFailure
+from e2e_eval.records.recipe import Recipe, StepSpec
+from e2e_eval.runtime.causal_stepper import CausalStepper
+from e2e_eval.runtime.graphs.causal import CausalGraphs
+from e2e_eval.runtime.graphs.whisper import WhisperGraphs
+from e2e_eval.runtime.sites.find import find_sites
+from e2e_eval.runtime.stepper import greedy_on_device
+from e2e_eval.runtime.whisper.decoding import LeanDecoder
+from e2e_eval.runtime.whisper.features import Trim
+from e2e_eval.steps.build import build
+from e2e_eval.steps.calibration import Calibration
+from tests import tiny
+
+
+class Uncaptured:
+    """Like a graph, takes only the shapes that it was given."""
+
+    count = 0
+
+    def __call__(self, function, *examples):
+        self.count += 1
+
+        def replay(*values):
+            assert [value.shape for value in values] == [example.shape for example in examples]
+            return function(*values)
+
+        return replay
+
+
+def tokens(rows, length):
+    return torch.randint(256, (rows, length), generator=torch.Generator().manual_seed(length))
+
+
+def with_fixed_shapes(reference):
+    variant = reference.clone()
+    variant.stepper = CausalGraphs(variant, Uncaptured())
+    return variant
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen2-sliding"])
+def test_padded_batches_and_prompts_decode_alike_and_reuse_the_graphs(family):
+    reference = tiny.reference(family, batch_size=3)
+    variant = with_fixed_shapes(reference)
+    with variant.running():
+        variant.stepper.warm_up()
+        captured = variant.stepper.capture.count
+        for prompts in (tokens(3, 40), tokens(2, 5), tokens(1, 1)):
+            assert variant.generate(prompts, 12) == reference.generate(prompts, 12)
+    assert variant.stepper.capture.count == captured
+    assert max(check.difference for check in variant.stepper.checks) < 1e-5
+
+
+def test_a_long_prompt_is_read_in_chunks():
+    reference = tiny.reference("qwen2-sliding")
+    variant, text = with_fixed_shapes(reference), tokens(1, 275)
+    with variant.running():
+        decoded = torch.cat(list(variant.decode_logits(text, 270)), 1)
+        torch.testing.assert_close(decoded, reference.logits(text), atol=1e-4, rtol=1e-4)
+
+
+def test_attention_that_ignores_its_mask_is_refused():
+    variant = with_fixed_shapes(tiny.reference("llama"))
+    find_sites(variant.model, "attention").swap(
+        lambda *states, attn_mask=None, **options: F.scaled_dot_product_attention(*states, **options)
+    )
+    with variant.running(), pytest.raises(StepUnavailable, match="differ from eager decoding"):
+        variant.stepper.warm_up()
+
+
+def test_a_non_finite_request_does_not_spoil_the_next():
+    reference = tiny.reference("llama")
+    variant = with_fixed_shapes(reference)
+    with variant.running():
+        variant.stepper.warm_up()
+        spoil = variant.model.model.embed_tokens.register_forward_hook(lambda _, x, y: y * torch.nan)
+        with pytest.raises(VariantFailure, match="not finite"):
+            greedy_on_device(variant.stepper, tokens(1, 30), 4, ())
+        spoil.remove()
+        assert variant.generate(tokens(1, 3), 4) == reference.generate(tokens(1, 3), 4)
+
+
+@pytest.mark.parametrize("stop_after", [(), (0, 0), (1, 5), (3, 3), (2, 9)])
+def test_tokens_kept_on_the_device_stop_where_the_plain_loop_does(stop_after):
+    variant, prompts = tiny.reference("llama"), tokens(2, 6)
+    variant.stepper = CausalStepper(variant.model)
+    with variant.running():
+        stop = [row[at] for row, at in zip(variant.generate(prompts, 10), stop_after, strict=False)]
+        assert greedy_on_device(variant.stepper, prompts, 10, stop) == variant.generate(prompts, 10, stop)
+
+
+@pytest.mark.parametrize("trim", [None, Trim(pad_seconds=0.2, min_seconds=1, tail=4)])
+def test_whisper_transcribes_alike_in_any_window(trim):
+    reference = tiny.reference("whisper", batch_size=2)
+    reference.trim = trim
+    variant = reference.clone()
+    variant.decoder = LeanDecoder(WhisperGraphs(variant, Uncaptured()))
+    clips = [tiny.clip(seconds, seed) for seed, seconds in enumerate([2.9, 1, 1.5, 1.2, 0.5])]
+    assert variant(clips, sampling_rate=16000) == reference(clips, sampling_rate=16000)
+
+
+def test_graphs_are_refused_without_a_gpu():
+    reference = tiny.reference("llama")
+    with pytest.raises(StepUnavailable, match="one CUDA device"):
+        build(reference, Recipe.of(StepSpec.of("fast-decode", graphs=True)), Calibration(reference), False)
