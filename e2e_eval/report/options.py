@@ -28,7 +28,7 @@ def steps_table(run: Run) -> Table:
         change = next((change for change in remaining if change.step == step.step), None)
         if change:
             remaining.remove(change)
-        if step.step in lossless and result.lossless_speedup and not time_saved.text:
+        if step.step in lossless and result.lossless_speedup and run.objective != "memory":
             together = "with the other lossless steps" if len(lossless) > 1 else ""
             time_saved, kl = (
                 Cell(f"{figures.times(result.lossless_speedup)}, measured", note=together),
@@ -37,9 +37,9 @@ def steps_table(run: Run) -> Table:
         rows.append([Cell(step.label()), time_saved, kl, _what_changed(change)])
     note = (
         "Estimates: each option was screened alone, beside the best lossless recipe, on search samples. "
-        "Time saved is a share of that recipe's time. The figures need not add up to the verdict."
+        "A saving is a share of what that recipe takes. The figures need not add up to the verdict."
     )
-    columns = ["Step", "Time saved (estimate)", "KL (estimate)", "What it changed"]
+    columns = ["Step", f"{_saving(run)} (estimate)", "KL (estimate)", "What it changed"]
     table = Table("What each step adds", columns, rows, note if used else "").without_empty_columns()
     return table if len(table.columns) > 1 else Table(table.title, [], [])
 
@@ -76,8 +76,12 @@ def _screening_table(run: Run, title: str, axis: str, note: str, of_layers: bool
     ]
     marked = {index for index, screening in enumerate(screenings) if screening in used}
     return Table(
-        title, [axis, "Option", "KL", "Time saved", "Outcome"], rows, note, marked
+        title, [axis, "Option", "KL", _saving(run), "Outcome"], rows, note, marked
     ).without_empty_columns()
+
+
+def _saving(run: Run) -> str:
+    return "Memory saved" if run.objective == "memory" else "Time saved"
 
 
 def _patterns(step: StepSpec) -> list[str]:
@@ -105,6 +109,7 @@ def _used_screenings(run: Run) -> list[Screening]:
         screening
         for screening in run.screenings
         if screening.option.steps
+        and not screening.dropped
         and all(any(_covers(step, wanted) for step in steps) for wanted in screening.option.steps)
     ]
     matching.sort(key=lambda screening: sum(1 + len(step.settings) for step in screening.option.steps))
@@ -113,10 +118,12 @@ def _used_screenings(run: Run) -> list[Screening]:
 
 def _covers(step: StepSpec, option: StepSpec) -> bool:
     """Whether a recipe's step, resolved and with merged layers, includes an option's."""
+    # `drop-layers` resolves a count, and the way to choose, into the layers' numbers.
+    resolved = {"count": len(step.settings.get("layers") or ()), **step.settings}
     chosen = _without_layers(option).settings.items()
     return (
         step.step == option.step
-        and all(value in (None, "auto", step.settings.get(name)) for name, value in chosen)
+        and all(value in (None, "auto", resolved.get(name, value)) for name, value in chosen)
         and all(
             any(name == pattern or fnmatchcase(name, pattern) for name in _patterns(step))
             for pattern in _patterns(option)

@@ -21,8 +21,8 @@ RUN_SHAPES = ("circle", "square", "diamond", "up", "down")
 ROLE_SHAPES = {"reference": "square", "lossless": "diamond", "candidate": "circle"}
 GAIN_TITLES = {
     "throughput": "Speed-up over the reference",
-    "latency": "Median latency, times lower than the reference",
-    "memory": "Peak memory, times less than the reference",
+    "latency": "p95 latency, times lower than the reference",
+    "memory": "Weights, times smaller than the reference",
 }
 
 
@@ -150,32 +150,28 @@ def _origin(run: Run, scale: Scale) -> Point:
 
 
 def _points_by_samples(run: Run, objective: str, scale: Scale) -> dict[tuple[str, int], list[Point]]:
-    metric = facts.main_metric(run)
     measured = [
-        (trial, check, gain)
+        (trial, cost, gain)
         for trial in run.trials
-        if trial.role != "reference"
-        and (check := next((check for check in trial.checks if check.metric == metric), None))
+        if (cost := _cost(run, trial))
         and (gain := _gain(run, trial, objective))
-        and all(map(math.isfinite, (check.delta, *gain)))
+        and all(map(math.isfinite, (cost.value, *gain)))
     ]
     retested = {trial.recipe.key for trial, _, _ in measured if trial.part != "search"}
     lossless = [(t.part != "search", gain, t) for t, _, gain in measured if t.role == "lossless"]
     best_lossless = max(lossless, key=lambda entry: entry[:2])[2] if lossless else None
     points: dict[tuple[str, int], list[Point]] = defaultdict(list)
-    for trial, check, gain in measured:
+    for trial, cost, gain in measured:
         confirmed, is_answer = trial.part != "search", trial is facts.answer_of(run)
-        collapsed = check.delta > _edge(run)
+        collapsed = cost.value > _edge(run)
         label = "best lossless" if trial is best_lossless else ""
         if is_answer:
             label = "winner" if run.command == "search" and trial.verdict == "pass" else standing(trial)
-            label += f", {figures.signed(check.delta)}" if collapsed else ""
-        others_hold = all(other.verdict != "fail" for other in trial.checks if other is not check)
+            label += f", {figures.signed(cost.value)}" if collapsed else ""
+        others_hold = all(check.verdict != "fail" for check in trial.checks[1:])
         point = Point(
             trial.recipe.label(),
-            Span(check.delta, check.delta_lower, check.delta_bound).mapped(
-                scale.cost_factor, scale.cost_offset
-            ),
+            cost.mapped(scale.cost_factor, scale.cost_offset),
             gain.mapped(scale.gain_factor),
             _details(run, trial),
             label,
@@ -189,8 +185,18 @@ def _points_by_samples(run: Run, objective: str, scale: Scale) -> dict[tuple[str
             and others_hold
             and (confirmed or trial.recipe.key not in retested),
         )
-        points[trial.part, trial.samples].append(point)
+        points[trial.part, trial.samples if trial.checks else 0].append(point)
     return dict(points)
+
+
+def _cost(run: Run, trial: Trial) -> Span | None:
+    if trial.role == "reference" or facts.allowed_of(run) is None:
+        return None
+    for check in trial.checks:
+        if check.metric == facts.main_metric(run):
+            return Span(check.delta, check.delta_lower, check.delta_bound)
+    # A lossless recipe is scored only if it is a finalist; its tip says when it was not.
+    return Span(0, 0, 0) if trial.role == "lossless" and trial.status != "failed" else None
 
 
 def _gain(run: Run, trial: Trial, objective: str) -> Span | None:
@@ -198,12 +204,18 @@ def _gain(run: Run, trial: Trial, objective: str) -> Span | None:
         return None
     if objective == "throughput":
         return Span(trial.speed.speedup.ratio, trial.speed.speedup.low, trial.speed.speedup.high)
-    references = [other for other in run.trials if other.role == "reference" and other.speed]
-    reference = max(references, key=lambda other: other.part == trial.part, default=None)
-    field = "latency_p50" if objective == "latency" else "peak_memory"
-    if reference is None or not getattr(trial.speed, field):
-        return None
-    return Span(*[getattr(reference.speed, field) / getattr(trial.speed, field)] * 3)
+    references = [_burden(other, objective) for other in run.trials if other.role == "reference"]
+    reference = next(filter(None, reversed(references)), 0)  # The confirmation's, if there was one.
+    own = _burden(trial, objective)
+    return Span(*[reference / own] * 3) if reference and own else None
+
+
+def _burden(trial: Trial, objective: str) -> float:
+    """What the search makes small. Trials are timed on differing inputs, so p95 is scaled by the mean."""
+    if objective == "memory":
+        return trial.built.weight_bytes if trial.built else 0
+    speed = trial.speed
+    return speed.latency_p95 * speed.throughput / speed.speedup.ratio if speed else 0
 
 
 def _details(run: Run, trial: Trial) -> tuple[str, ...]:
@@ -215,9 +227,9 @@ def _details(run: Run, trial: Trial) -> tuple[str, ...]:
     ]
     samples = figures.counted(trial.samples, facts.sample_noun(run))
     lines.append(
-        f"{standing(trial).capitalize()}, on {samples}" + (f": {trial.reason}" if trial.reason else "")
+        f"{standing(trial).capitalize()}, on {samples}" if trial.checks else "Lossless; timed, not scored"
     )
-    return tuple(lines)
+    return tuple(filter(None, [*lines, trial.reason]))
 
 
 def _in_series(point: Point, index: int) -> Point:
@@ -234,9 +246,9 @@ def _in_series(point: Point, index: int) -> Point:
 def _fronts(reference: Point, by_samples: dict[tuple[str, int], list[Point]]) -> list[list[Point]]:
     """For each part of the data, the front of the largest set of trials that share their samples."""
     largest: dict[str, list[Point]] = {}
-    for (part, _), group in sorted(by_samples.items()):
+    for (part, scored), group in sorted(by_samples.items()):
         in_view = [point for point in group if not point.collapsed]
-        if len(in_view) >= max(2, len(largest.get(part, []))):
+        if scored and len(in_view) >= max(2, len(largest.get(part, []))):
             largest[part] = in_view
     fronts = []
     for group in largest.values():
@@ -307,9 +319,7 @@ def _caption(runs: Sequence[Run], points: list[Point]) -> str:
         text += " Whiskers are intervals; a recipe passes if its right end is within budget."
     if not all(point.confirmed for point in points):
         text += " A line joins only trials on the same samples."
-    trials = [
-        trial for run in runs if run.command != "eval" for trial in run.trials if trial.role != "reference"
-    ]
-    if missing := sum(not (trial.speed and trial.checks) for trial in trials):
+    trials = [(run, t) for run in runs if run.command != "eval" for t in run.trials if t.role != "reference"]
+    if missing := sum(not (trial.speed and _cost(run, trial)) for run, trial in trials):
         text += f" Not shown, for lack of a speed or a score: {figures.counted(missing, 'trial')}."
     return text

@@ -117,9 +117,10 @@ def _speed(run: Run, result: Result) -> Iterator[str]:
     answer = facts.answer_of(run)
     if run.objective != "throughput" and answer and answer.speed:
         speed = answer.speed
+        weights = f", weights {figures.size(answer.built.weight_bytes)}" if answer.built else ""
         yield (
             f"chosen for {run.objective}: p50 {figures.duration(speed.latency_p50)}, "
-            f"p95 {figures.duration(speed.latency_p95)}, peak memory {figures.size(speed.peak_memory)}"
+            f"p95 {figures.duration(speed.latency_p95)}, peak memory {figures.size(speed.peak_memory)}{weights}"
         )
     if not result.recipe:
         return

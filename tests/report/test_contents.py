@@ -4,6 +4,7 @@ import pytest
 
 from e2e_eval.records.recipe import Recipe, StepSpec
 from e2e_eval.records.run import Result
+from e2e_eval.records.trial import Option, Screening
 from e2e_eval.report import conditions, kernel, options, samples
 from e2e_eval.report.plot import pareto_plot
 
@@ -45,11 +46,21 @@ def test_the_search_figures_of_a_retested_recipe_cannot_win(search):
     assert {(point.confirmed, point.may_win) for point in winners} == {(True, True), (False, False)}
 
 
+def test_a_lossless_recipe_that_was_only_timed_is_shown_and_says_so(search):
+    search.trials[9].checks, search.trials[9].samples = [], 0
+    (best,) = [point for point in pareto_plot([search]).points if point.label == "best lossless"]
+    assert (best.cost.value, best.gain.value, best.details[-1]) == (0, 1.3, "Lossless; timed, not scored")
+
+
 def test_the_plot_follows_the_objective(search):
     search.objective = "memory"
+    search.trials[10].built = search.trials[10].built.model_copy(update={"weight_bytes": 75_500_000})
     plot = pareto_plot([search])
-    assert "memory" in plot.gain.title
-    assert answers(plot)[0].gain.value == pytest.approx(3**0.2)
+    assert "Weights" in plot.gain.title
+    assert answers(plot)[0].gain.value == 2
+    search.objective = "latency"
+    search.trials[10].speed = search.trials[10].speed.model_copy(update={"latency_p95": 0.8})
+    assert answers(pareto_plot([search]))[0].gain.value == pytest.approx(1.6 / 0.8)
 
 
 def test_runs_on_the_same_data_share_real_units(search):
@@ -81,6 +92,18 @@ def test_a_step_is_credited_with_the_options_that_it_took(search):
 def test_a_step_with_other_settings_is_not_credited(search):
     search.result.recipe = Recipe.of(StepSpec.of("trim-audio", min_seconds=20)).as_list()
     assert options.steps_table(search).rows == []
+
+
+def test_a_count_of_dropped_layers_is_matched_to_the_layers_chosen(search):
+    search.result.recipe = Recipe.of(StepSpec.of("drop-layers", layers=[3, 5])).as_list()
+    search.screenings = [
+        Screening(
+            option=Option(axis="depth", steps=(StepSpec.of("drop-layers", count=count, method="greedy"),)),
+            time_saved=count / 10,
+        )
+        for count in (1, 2, 3)
+    ]
+    assert texts(options.steps_table(search))[0][1] == "20.0%"
 
 
 def test_the_most_sensitive_layers_come_first(search):
