@@ -61,9 +61,8 @@ def redact(run: Run) -> Run:
     document["settings"] = {}
     document["environment"] = {k: v for k, v in run.environment.items() if not MACHINE_NAMES.search(k)}
 
-    document = _scrub(
-        document, set(filter(None, [*secrets, *samples, *groups])), public=document["model"]["name"]
-    )
+    public = {document["model"]["name"], run.model.workload.language or ""}
+    document = _scrub(document, set(filter(None, [*secrets, *samples, *groups])), public)
     return Run.model_validate({**document, "command_line": _command_line(run)})
 
 
@@ -82,7 +81,7 @@ def _is_from_hub(run: Run) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", run.model.revision)) and not PATH.search(run.setup.model)
 
 
-def _scrub(value: Any, secrets: set[str], public: str, prose: bool = False) -> Any:
+def _scrub(value: Any, secrets: set[str], public: set[str], prose: bool = False) -> Any:
     if isinstance(value, dict):
         return {key: _scrub(item, secrets, public, key in PROSE_FIELDS) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -94,8 +93,8 @@ def _scrub(value: Any, secrets: set[str], public: str, prose: bool = False) -> A
     for secret in sorted((secret for secret in secrets if secret in value), key=len, reverse=True):
         # Whole words only: speaker "61" is not in "7.61%".
         value = re.sub(rf"(?<![\w.]){re.escape(secret)}(?![\w%]|[.,]\d)", HIDDEN, value)
-    value = QUOTED.sub(HIDDEN, value)
-    value = SLASHED.sub(lambda found: found[0] if found[0].rstrip(".:") == public else HIDDEN, value)
+    for pattern in (QUOTED, SLASHED):
+        value = pattern.sub(lambda found: found[0] if found[0].strip("'\".:") in public else HIDDEN, value)
     return PATH.sub(HIDDEN, value)
 
 

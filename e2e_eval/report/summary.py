@@ -120,7 +120,8 @@ def _speed(run: Run, result: Result) -> Iterator[str]:
         weights = f", weights {figures.size(answer.built.weight_bytes)}" if answer.built else ""
         yield (
             f"chosen for {run.objective}: p50 {figures.duration(speed.latency_p50)}, "
-            f"p95 {figures.duration(speed.latency_p95)}, peak memory {figures.size(speed.peak_memory)}{weights}"
+            f"p95 {figures.duration(speed.latency_p95)}, "
+            f"peak memory {figures.size(speed.peak_memory)}{weights}"
         )
     if not result.recipe:
         return

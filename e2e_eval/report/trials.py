@@ -18,6 +18,8 @@ def standing(trial: Trial) -> str:
         return trial.status
     if trial.role == "reference":
         return "reference"
+    if trial.speed and not trial.samples and not trial.verdict:
+        return "timed only"
     return trial.verdict or ("exploratory" if trial.part == "search" else "measured")
 
 
@@ -40,7 +42,7 @@ def trials_table(run: Run) -> Table:
         "Weights",
         "Set-up",
     ]
-    note = "Rows marked “search” were measured on samples that the search tuned on, so they flatter the best."
+    note = "Exploratory rows were measured on samples that the search tuned on, so they flatter the best."
     return Table(
         "Trials",
         columns,
