@@ -16,6 +16,7 @@ from e2e_eval.steps.drop_layers import DropLayers
 from e2e_eval.steps.dtype import Dtype
 from e2e_eval.steps.exp_to_tanh import ExpToTanh
 from e2e_eval.steps.fast_decode import FastDecode
+from e2e_eval.steps.kernel import Kernel
 from e2e_eval.steps.loop_guard import LoopGuardStep
 from e2e_eval.steps.torchao import Torchao
 from e2e_eval.steps.trim_audio import TrimAudio
@@ -26,6 +27,7 @@ _BUILT_IN: list[type[Step]] = [
     Attention,
     ExpToTanh,
     ApproxSoftmax,
+    Kernel,
     FastDecode,
     LoopGuardStep,
     DropLayers,

@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from e2e_eval.errors import UserError
@@ -14,11 +15,20 @@ def load_named(reference: str) -> Any:
     path = Path(file).expanduser().resolve()
     if not file or not path.is_file():
         raise UserError(f"No file {file or reference}. Write it as FILE.py:NAME.")
+    module = load_module(path)
+    defined = vars(module)
+    if name not in defined:
+        own = [key for key, value in defined.items() if getattr(value, "__module__", None) == module.__name__]
+        raise UserError(f"{file} defines no {name!r}. It has: {', '.join(own) or 'nothing callable'}.")
+    return defined[name]
+
+
+def load_module(path: Path) -> ModuleType:
     module_name = f"e2e_eval_user_{digest(str(path), path.read_bytes())}"
     if module_name not in sys.modules:
         spec = importlib.util.spec_from_file_location(module_name, path)
         if spec is None or spec.loader is None:
-            raise UserError(f"{file} is not a Python file. Write it as FILE.py:NAME.")
+            raise UserError(f"{path} is not a Python file. Write it as FILE.py:NAME.")
         sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
         sys.path.insert(0, str(path.parent))  # Its neighbours, such as a compiled extension.
         try:
@@ -26,12 +36,8 @@ def load_named(reference: str) -> Any:
         except Exception as error:
             del sys.modules[module_name]
             raise UserError(
-                f"Importing {file} raised {type(error).__name__}: {error}. Fix the file."
+                f"Importing {path} raised {type(error).__name__}: {error}. Fix the file."
             ) from error
         finally:
             sys.path.remove(str(path.parent))
-    defined = vars(sys.modules[module_name])
-    if name not in defined:
-        own = [key for key, value in defined.items() if getattr(value, "__module__", None) == module_name]
-        raise UserError(f"{file} defines no {name!r}. It has: {', '.join(own) or 'nothing callable'}.")
-    return defined[name]
+    return sys.modules[module_name]

@@ -41,7 +41,6 @@ class AttentionSite(Site):
         return F.scaled_dot_product_attention(*args, **kwargs)
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any) -> Any:
-        self.ran = True
         return self.function(query, key, value, **options)
 
     def _install(self) -> None:
@@ -62,7 +61,6 @@ class SoftmaxSite(AttentionSite):
         return F.softmax(*args, **kwargs)
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any) -> Any:
-        self.ran = True
         if options.get("enable_gqa"):
             key, value = repeat_heads(key, query), repeat_heads(value, query)
         scores = (query * options.get("scale", query.shape[-1] ** -0.5)) @ key.mT

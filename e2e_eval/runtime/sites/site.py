@@ -23,7 +23,6 @@ class Site:
         self.name, self.module = name, module
         self.own_forward = module.forward
         self.function: Function = self.original
-        self.ran = False
         self._inside = False
 
     def options_used(self) -> tuple[str, ...]:
@@ -53,7 +52,6 @@ class Site:
     def _forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._inside:
             return self.own_forward(*args, **kwargs)
-        self.ran = True
         return self.call(self.function, self.module, *args, **kwargs)
 
 
@@ -71,7 +69,6 @@ class OperationSite(Site):
         return self.own_forward(args[0])
 
     def _forward(self, *args: Any, **kwargs: Any) -> Any:
-        self.ran = True
         rest, options = self.describe(self.module)  # Read now: a later step may have cast the weights.
         return self.function(*args, *kwargs.values(), *rest, **options)
 

@@ -20,6 +20,14 @@ def encode(model: Any, features: torch.Tensor, tail: int) -> torch.Tensor:
     return encoder.layer_norm(hidden)
 
 
+def bypassed_modules(model: Any, lean_decoder: bool) -> list[Any]:
+    """The modules whose work `encode`, and perhaps the stepper too, does without calling their `forward`."""
+    encoder, decoder = model.model.encoder, model.model.decoder
+    inside = [part for layer in decoder.layers for part in (layer, layer.self_attn, layer.encoder_attn)]
+    lean = [model.model, decoder, decoder.embed_positions, *inside] if lean_decoder else []
+    return [encoder, encoder.embed_positions, *lean]
+
+
 def _heads(attention: Any, states: torch.Tensor) -> torch.Tensor:
     return states.unflatten(-1, (attention.num_heads, attention.head_dim)).transpose(1, 2)
 

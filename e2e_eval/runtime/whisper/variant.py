@@ -95,9 +95,15 @@ class WhisperVariant(Variant):
         """The logits after the prompt and after each later token."""
         if self.decoder and not isinstance(self.decoder, LeanDecoder):
             raise NotImplementedError("this engine gives no logits")
-        stepper = self.decoder.stepper if self.decoder else WhisperStepper(self.model, self.encode)
         forced = torch.tensor([tokens], device=self.device)
-        logits = stepper.start(forced, 0, self._features([clip], self._window([clip])), every_position=True)
+        features = self._features([clip], self._window([clip]))
+        if self.decoder:
+            logits = self.decoder.stepper.start(forced, 0, features, every_position=True)
+        else:  # The model's own forward, as under `generate`, so that a swapped module runs.
+            encoded = (self.encode(features),) if self.trim or self.encoder else None
+            logits = self.model(
+                features, encoder_outputs=encoded, decoder_input_ids=forced, use_cache=False
+            ).logits
         return logits[0, len(self.rules([clip]).opening) :]
 
     def _transcribe_short(

@@ -1,0 +1,86 @@
+from typing import Any
+
+from torch import nn
+
+from e2e_eval.errors import StepUnavailable, UserError
+from e2e_eval.runtime.sites.find import existing_targets
+from e2e_eval.runtime.sites.signature import TWINS, Fitted, require_module_signature
+from e2e_eval.runtime.sites.site import Found, Function
+from e2e_eval.runtime.structure import is_linear
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.runtime.whisper.torch_parts import bypassed_modules
+from e2e_eval.runtime.whisper.variant import WhisperVariant
+from e2e_eval.steps.base import Applied, Context, Phase
+from e2e_eval.steps.kernel_source import load_kernel
+from e2e_eval.steps.swapping import SwappingStep
+
+
+class Kernel(SwappingStep):
+    """Your own function, or a Hub kernel, in place of an operation or a module."""
+
+    name = "kernel"
+
+    kernel: str  # FILE.py:NAME, or hub:ORG/REPO@VERSION:NAME.
+    replace: str  # An operation, a module class or a name pattern.
+    hash: str | None = None  # Of the kernel's code, so that no score outlives an edit.
+
+    def apply(self, variant: Variant, context: Context) -> Applied:
+        if not context.trust_code:
+            raise UserError(f"The kernel step runs {self.kernel}. Read that code, then pass --trust-code.")
+        found, function, resolved = self.prepare(variant)
+        self._require_reached(variant, found, context)
+        return Applied(found.swap(function), found.missed, resolved=[resolved])
+
+    def prepare(self, variant: Variant) -> tuple[Found, Function, "Kernel"]:
+        """The sites, the function to call at them, and this step resolved. Nothing is swapped yet."""
+        found = self.find(variant, self.replace)
+        if not found.sites:
+            why = "".join(f" ({place}: {reason})" for place, reason in list(found.missed.items())[:1])
+            raise StepUnavailable(
+                f"The target {self.replace!r} matches nothing that can be replaced in this model{why}. "
+                f"{existing_targets(variant.model)}"
+            )
+        source = load_kernel(self.kernel)
+        if self.hash not in (None, source.content_hash):
+            raise UserError(
+                f"{self.kernel} has changed since this recipe was measured. Validate it again, or remove "
+                "`hash` from the step."
+            )
+        resolved = self.model_copy(update={"kernel": source.reference, "hash": source.content_hash})
+        return found, self._fit(source.code, found), resolved
+
+    def inside_attention(self) -> bool:
+        return self.replace in ("attention", "softmax")
+
+    def _fit(self, code: Any, found: Found) -> Function:
+        is_layer = isinstance(code, type) and issubclass(code, nn.Module)
+        if self.replace in TWINS:
+            fitted = Fitted(code().forward if is_layer else code, self.replace, self.kernel)
+            for site in found.sites:
+                fitted.require(site.options_used())
+            return fitted
+        # A layer from the `kernels` library is a `forward` that runs on the model's own module.
+        function = code.forward if is_layer else code
+        for site in found.sites:
+            require_module_signature(function, site.own_forward, self.kernel, site.name)
+        return lambda *args, **kwargs: function(*args, **kwargs)  # Copying a variant must not copy it.
+
+    def _require_reached(self, variant: Variant, found: Found, context: Context) -> None:
+        if self.replace in TWINS:
+            return
+        for step in context.steps:
+            if step.phase == Phase.QUANTIZE and step.name != "dtype":
+                # The kernel may read the weights of layers that the quantizer is about to replace.
+                lost = [site.name for site in found.sites if any(map(is_linear, site.module.modules()))]
+                reason = "changes the linear layers in"
+            elif step.name in ("fast-decode", "trim-audio") and isinstance(variant, WhisperVariant):
+                bypassed = bypassed_modules(variant.model, lean_decoder=step.name == "fast-decode")
+                lost = [site.name for site in found.sites if site.module in bypassed]
+                reason = "does not call the forward of"
+            else:
+                continue
+            if lost:
+                raise StepUnavailable(
+                    f"kernel does not go with {step.name}, which {reason} {lost[0]}. "
+                    f"Replace an operation or a smaller module, or leave {step.name} out."
+                )

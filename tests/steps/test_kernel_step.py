@@ -1,0 +1,134 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from e2e_eval.errors import StepUnavailable, UserError
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.runtime.structure import linear_layers
+from e2e_eval.runtime.whisper.torch_parts import bypassed_modules
+from e2e_eval.steps.build import build
+from e2e_eval.steps.calibration import Calibration
+from tests import tiny
+from tests.steps.test_approximations import distance, logits
+
+KERNELS = Path(__file__).parents[1] / "sample_kernels.py"
+
+
+def swapped(reference, name, target, *more, trust_code=True, **settings):
+    kernel = name if ":" in name else f"{KERNELS}:{name}"
+    recipe = Recipe.of({"step": "kernel", "kernel": kernel, "replace": target, **settings}, *more)
+    return build(reference, recipe, Calibration(reference), trust_code)
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "names"),
+    [
+        ("gpt2", "gelu", ["gelu", "tanh_form"]),
+        ("vit", "gelu", ["gelu"]),
+        ("wav2vec2", "gelu", ["gelu"]),
+        ("llama", "silu", ["silu", "silu_into"]),
+        ("bert", "softmax", ["softmax", "last_axis_softmax"]),
+        ("bert", "layer_norm", ["layer_norm", "short_layer_norm"]),
+        ("gpt2", "layer_norm", ["short_layer_norm"]),
+        ("llama", "rms_norm", ["rms_norm", "short_rms_norm"]),
+        ("gpt2", "linear", ["linear"]),
+        ("llama", "linear", ["linear_without_bias"]),
+        ("llama", "attention", ["attention", "attention_by_mask", "attention_by_flag"]),
+        ("qwen2-sliding", "attention", ["attention", "attention_by_mask"]),
+        ("whisper", "attention", ["attention", "attention_by_mask", "attention_by_flag"]),
+        ("llama", "LlamaMLP", ["same_module"]),
+        ("whisper", "*.fc2", ["same_module"]),
+    ],
+)
+def test_sound_kernels_keep_the_output_and_a_wrong_one_does_not(family, target, names):
+    reference = tiny.reference(family)
+    before = logits(reference)
+    lean = [(), ("fast-decode",)] if reference.kind in ("whisper", "causal-lm") else [()]
+    wrong = "halved_module" if names == ["same_module"] else "zeros"
+    for more in lean:
+        for name in names:
+            assert distance(logits(swapped(reference, name, target, *more)[0]), before) < 1e-3, name
+        if target != "linear":  # Zeros of its input's shape do not fit.
+            assert distance(logits(swapped(reference, wrong, target, *more)[0]), before) > 0.01
+    assert torch.equal(logits(reference), before)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "target", "message"),
+    [
+        ("llama", "gelu", "gelu", "Operations: silu, softmax, rms_norm, linear, attention.*LlamaMLP"),
+        ("gpt2", "needs_more", "gelu", "nothing can be passed as its block"),
+        ("gpt2", "linear_without_bias", "linear", "takes no bias"),
+        ("gpt2", "wrong_dtype", "GPT2MLP", r"signature \(module, hidden_states\)"),
+        ("gpt2", "missing", "gelu", "defines no 'missing'"),
+        ("gpt2", "hub:no-version:gelu", "gelu", "hub:ORG/REPO@VERSION:NAME"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_it_runs(family, name, target, message):
+    with pytest.raises(UserError, match=message):
+        swapped(tiny.reference(family), name, target)
+
+
+def test_a_recipe_runs_no_kernel_file_without_trust(tmp_path):
+    file = tmp_path / "untrusted.py"
+    file.write_text("open(__file__ + '.ran', 'w').close()\ndef same(x): return x\n")
+    with pytest.raises(UserError, match="--trust-code"):
+        swapped(tiny.reference("gpt2"), f"{file}:same", "gelu", trust_code=False)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("edited", ["hashed.py", "hashed_neighbour.py"])
+def test_an_edit_changes_the_resolved_recipe(tmp_path, edited, monkeypatch):
+    monkeypatch.delitem(sys.modules, "hashed_neighbour", raising=False)
+    (tmp_path / "hashed.py").write_text("from hashed_neighbour import same\n")
+    (tmp_path / "hashed_neighbour.py").write_text("def same(x): return x\n")
+    reference, kernel = tiny.reference("gpt2"), f"{tmp_path}/hashed.py:same"
+    before = swapped(reference, kernel, "gelu")[1].recipe
+    with (tmp_path / edited).open("a") as file:
+        file.write("# Edited.\n")
+    assert swapped(reference, kernel, "gelu")[1].recipe.key != before.key
+    with pytest.raises(UserError, match="has changed since"):
+        build(reference, before, Calibration(reference), True)
+
+
+def test_a_hub_kernel_through_the_librarys_local_override(tmp_path, monkeypatch):
+    pytest.importorskip("kernels")
+    (tmp_path / "__init__.py").write_text("def halve(out, x): out.copy_(x / 2)\n")
+    metadata = {"name": "acts", "id": "_acts_cpu_1", "version": 1, "license": "MIT", "python-depends": []}
+    (tmp_path / "metadata.json").write_text(json.dumps({**metadata, "backend": {"type": "cpu"}}))
+    monkeypatch.setenv("LOCAL_KERNELS", f"example/acts={tmp_path}")
+    variant, _ = swapped(tiny.reference("llama"), "hub:example/acts@1:halve", "silu")
+    assert variant.model.model.layers[0].mlp.act_fn(torch.tensor([4.0])).item() == 2
+
+
+def test_a_module_that_the_lean_loop_never_calls_is_refused():
+    reference = tiny.reference("whisper")
+    with pytest.raises(StepUnavailable, match=r"does not call the forward of model\.decoder\.layers\.0"):
+        swapped(reference, "same_module", "WhisperAttention", "fast-decode")
+
+
+def test_the_list_of_bypassed_modules_is_complete():
+    def called(variant):
+        names = set()
+        for name, module in variant.model.named_modules():
+            module.register_forward_hook(lambda *_, name=name: names.add(name))
+        variant(tiny.clip(1), sampling_rate=16000)
+        return names - {""}
+
+    reference = tiny.reference("whisper")
+    lean, _ = build(reference, Recipe.of("fast-decode"), Calibration(reference), False)
+    listed = bypassed_modules(lean.model, lean_decoder=True)
+    assert {lean.model.get_submodule(name) for name in called(reference) - called(lean)} == set(listed)
+
+
+def test_quantizers_are_not_offered_a_swapped_layer_and_a_clone_keeps_the_swap():
+    variant, _ = swapped(tiny.reference("llama"), "linear", "linear", exclude=["lm_head"])
+    twin = variant.clone()
+    assert list(linear_layers(twin.model)) == ["lm_head"]
+    layer = twin.model.model.layers[0].mlp.up_proj
+    layer.weight = torch.nn.Parameter(torch.zeros_like(layer.weight))
+    assert not layer(torch.ones(64)).any()
+    assert variant.model.model.layers[0].mlp.up_proj(torch.ones(64)).any()
