@@ -21,6 +21,8 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
+        pytest.skip("slow: run it with -m slow")
     if item.get_closest_marker("gpu"):
         import torch
 

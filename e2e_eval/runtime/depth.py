@@ -81,6 +81,9 @@ def _shorten_config(whole: Any, stack: Stack, kept: list[int]) -> None:
             setattr(config, name, [value[index] for index in kept])
     if hasattr(config, "attention_types"):  # GPT-Neo derives its per-layer list from this one.
         config.attention_types = [[config.attention_layers, 1]]
+    if getattr(config, "stage_names", None):  # BEiT and DINOv2 name each layer, to serve as backbones.
+        config.stage_names = config.stage_names[: len(kept) + 1]
+        config.out_indices = [len(kept)]
     setattr(config, stack.setting, len(kept))
 
 

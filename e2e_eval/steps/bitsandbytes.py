@@ -52,6 +52,17 @@ class Fp4(_FourBit):
     code = "fp4"
 
 
+class InFloat16(nn.Module):
+    """LLM.int8() computes in float16, and logs a warning on every call that gives it anything else."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.layer, self.in_features, self.out_features = layer, layer.in_features, layer.out_features
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.layer(inputs.half()).to(inputs.dtype)
+
+
 class LlmInt8(_Bitsandbytes):
     """LLM.int8(): 8-bit weights and activations with outliers kept apart, by bitsandbytes."""
 
@@ -63,8 +74,9 @@ class LlmInt8(_Bitsandbytes):
     def convert(self, weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Module:
         from bitsandbytes.nn import Int8Params, Linear8bitLt
 
+        bias = None if bias is None else bias.half()
         layer = linear_of(Linear8bitLt, weight, bias, has_fp16_weights=False, threshold=self.threshold)
         # It quantizes on the way from the CPU to a device, and may write into what it is given.
         layer.weight = Int8Params(weight.to("cpu", copy=True), requires_grad=False).to(weight.device)
         layer.register_buffer("scales", layer.weight.SCB, persistent=False)  # To be counted.
-        return layer
+        return InFloat16(layer)

@@ -26,7 +26,7 @@ class Compile(Step):
     lossless = True
 
     backend: str = "inductor"
-    recompile_limit: int = Field(16, ge=1)  # Graphs for each part. Needing more is an error.
+    recompile_limit: int = Field(32, ge=1)  # Graphs for each part. Needing more is an error.
 
     def apply(self, variant: Variant, context: Context) -> Applied:
         self._require_backend(variant.device)

@@ -69,5 +69,5 @@ def calibration_of(reference, key=None):
     return Calibration(reference, Seeded(reference), samples, key)
 
 
-def built(reference, *steps, calibration=None):
-    return build(reference, Recipe.of(*steps), calibration or calibration_of(reference), trust_code=False)
+def built(reference, *steps, calibration=None, trust_code=False):
+    return build(reference, Recipe.of(*steps), calibration or calibration_of(reference), trust_code)

@@ -69,7 +69,7 @@ def test_float32_gives_the_text_of_generate_on_real_speech(real_data):
     reference = load_reference(
         Setup(model="openai/whisper-tiny", workload=Workload(device="cpu", language="en"))
     )
-    clips = [to_mono(path, 16000, None) for path in sorted((real_data / "speech").rglob("*.flac"))[:5]]
+    clips = [to_mono(path, 16000, None) for path in sorted((real_data / "speech").rglob("*.opus"))[:5]]
     assert len(clips) == 5
     clips.append(np.concatenate(clips * 2)[: 40 * 16000])
     assert heard(built(reference, EXACT)[0], clips) == heard(reference, clips)

@@ -92,6 +92,12 @@ def test_a_staged_model_loses_a_block_that_is_like_its_neighbours(tmp_path):
         drop(reference, layers=[0])
 
 
+def test_a_backbones_layer_names_follow(tmp_path):
+    config = hf.Dinov2Config(image_size=32, hidden_size=16, num_hidden_layers=3, num_attention_heads=2)
+    variant, _ = drop(like("vit", hf.Dinov2ForImageClassification, config), layers=[1])
+    assert reloaded(variant, tmp_path).model.config.out_features == ["stage2"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
