@@ -1,14 +1,12 @@
-import torch.nn.functional as F
-
 from e2e_eval.errors import StepUnavailable
+from e2e_eval.kernels.cuda import runs_triton
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.causal import CausalVariant
 from e2e_eval.runtime.causal_stepper import CausalStepper
-from e2e_eval.runtime.graphs.capture import WITHOUT_GRAPHS, Recorder
+from e2e_eval.runtime.graphs.capture import WITHOUT_GRAPHS, Capture, Recorder
 from e2e_eval.runtime.graphs.causal import CausalGraphs
 from e2e_eval.runtime.graphs.stepper import GraphStepper
 from e2e_eval.runtime.graphs.whisper import WhisperGraphs
-from e2e_eval.runtime.sites.find import find_sites
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.runtime.whisper.decoding import LeanDecoder
 from e2e_eval.runtime.whisper.torch_parts import WhisperStepper
@@ -63,19 +61,23 @@ def _on_one_card(variant: Variant) -> bool:
 
 
 def _decode_by_graphs(variant: WhisperVariant | CausalVariant, context: Context) -> Applied:
-    # transformers spells an RMS norm out in eight kernels, and a graph's time is mostly its kernel count.
-    norms = find_sites(variant.model, "rms_norm").swap(F.rms_norm)
+    compiled = any(step.phase > Phase.DECODE for step in context.steps)
+    capture: Capture = Recorder(variant.device)
+    if runs_triton(variant.device) and not compiled:  # A compiler fuses for itself.
+        from e2e_eval.runtime.graphs.fusion import fusing
+
+        capture = fusing(variant.model, capture)
     stepper: GraphStepper
     if isinstance(variant, WhisperVariant):
-        stepper = WhisperGraphs(variant, Recorder(variant.device))
+        stepper = WhisperGraphs(variant, capture)
         variant.decoder = LeanDecoder(stepper)
     else:
-        variant.stepper = stepper = CausalGraphs(variant, Recorder(variant.device))
+        variant.stepper = stepper = CausalGraphs(variant, capture)
     with variant.running():
         stepper.warm_up()
     note = f"Under CUDA graphs: {max(stepper.checks, key=lambda check: check.difference)}."
     if getattr(variant, "trim", None):
         note += " The encoder is a graph for the shortest and the whole window, and eager between them."
-    if any(step.phase > Phase.DECODE for step in context.steps):
-        stepper.forget()  # A later step changes the kernels, so they are captured again on first use.
-    return Applied(["decoder", *norms], note=note, resolved=[FastDecode(graphs=True)])
+    if compiled:
+        stepper.forget()  # The compiled kernels are captured on first use.
+    return Applied(["decoder"], note=note, resolved=[FastDecode(graphs=True)])

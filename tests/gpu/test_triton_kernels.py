@@ -1,6 +1,10 @@
+import runpy
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from e2e_eval.records.recipe import Recipe, StepSpec
 from e2e_eval.steps.build import build
@@ -76,3 +80,29 @@ def test_the_steps_run_their_kernels_under_graphs(step, family):
     text = torch.arange(30)[None]
     with variant.running():
         assert 0 < distance(torch.cat(list(variant.decode_logits(text, 9)), 1), reference.logits(text)) < 5e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_decode_kernels_are_exact_to_rounding(dtype):
+    fused = pytest.importorskip("e2e_eval.kernels.triton_decode")
+    x, weight, bias = (random(*shape).to(dtype) for shape in ((1, 1, 2500), (37, 2500), (37,)))
+    query, key = (random(2, 5, heads, 24).to(dtype).transpose(1, 2) for heads in (4, 2))
+    cos, sin = random(1, 5, 24).cos().to(dtype), random(1, 5, 24).sin().to(dtype)
+    pairs = [
+        (fused.linear_of_one_row(x, weight, bias), F.linear(x.double(), weight.double(), bias.double())),
+        (fused.linear_of_one_row(x, weight, None), F.linear(x.double(), weight.double())),
+        (fused.rms_norm(weight, x[0, 0], 0.1), F.rms_norm(weight.double(), (2500,), x[0, 0].double(), 0.1)),
+        *zip(
+            fused.rotate(query, key, cos, sin),
+            apply_rotary_pos_emb(query.double(), key.double(), cos, sin),
+            strict=True,
+        ),
+    ]
+    assert max(distance(*pair) for pair in pairs) < 2 * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize(("name", "options", "error"), [("gelu", {}, 1e-3), ("softmax", {"dim": -1}, 0.04)])
+def test_the_examples_are_close_to_their_twins(kernels, name, options, error):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"triton_{name}.py"))[name]
+    x = random(3, 5, 70)
+    assert 0 < distance(example(x, **options), getattr(F, name)(x.double(), **options)) < error

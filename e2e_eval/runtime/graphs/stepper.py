@@ -14,8 +14,9 @@ from e2e_eval.runtime.variant import require_finite
 # Unused cache entries hold this. Attention that ignores its mask would hardly notice zeros.
 UNUSED = 1.0
 _CHECKED_STEPS = 2
-_ALWAYS_ROUNDING = 0.03  # Four units in the last place of bfloat16.
-_ROUNDING_FACTOR = 4
+# Even a float32 model may have quantized layers that compute in bfloat16.
+_LAYER_ROUNDING = torch.finfo(torch.bfloat16).eps
+_MARGIN = 3
 
 
 class FixedDecoder(Protocol):
@@ -30,14 +31,14 @@ class FixedDecoder(Protocol):
 
 @dataclass(frozen=True)
 class ReplayCheck:
-    """Relative L2 distances between logits."""
+    """Relative L2 distances between logits, each position's mean removed."""
 
     difference: float  # Of the graphs from eager decoding.
     rounding: float  # Of one eager pass over the same tokens from eager decoding: the yardstick.
 
-    @property
-    def passed(self) -> bool:
-        return self.difference <= max(_ALWAYS_ROUNDING, _ROUNDING_FACTOR * self.rounding)
+    def is_rounding(self, depth: int) -> bool:
+        """Where prefill happens to repeat decoding bit for bit, the depth says what rounding can do."""
+        return self.difference <= _MARGIN * max(self.rounding, _LAYER_ROUNDING * depth**0.5)
 
     def __str__(self) -> str:
         return (
@@ -137,10 +138,15 @@ class GraphStepper(ABC):
         shape = rows, min(capacity, self.longest, chunks[-1] + _CHECKED_STEPS)
         tokens = torch.randint(vocabulary, shape, generator=torch.Generator().manual_seed(0))
         tokens, audio = tokens.to(self.model.device), None if audio is None else _filled(audio, rows)
-        graphs = _Graphs(self.fixed(rows, capacity), tokens, capacity, chunks, self.capture)
+        try:
+            graphs = _Graphs(self.fixed(rows, capacity), tokens, capacity, chunks, self.capture)
+        except (TypeError, ValueError) as error:  # ALiBi, for one, is built from a mask of another shape.
+            raise StepUnavailable(
+                f"This model cannot run in fixed shapes: {error}. {WITHOUT_GRAPHS}"
+            ) from error
         for size in chunks[1:]:
             check = self._check(graphs, tokens[:, : size + _CHECKED_STEPS], audio)
-            if not check.passed:
+            if not check.is_rounding(self.model.config.get_text_config(decoder=True).num_hidden_layers):
                 raise StepUnavailable(f"This model cannot decode under a graph: {check}. {WITHOUT_GRAPHS}")
             self.checks.append(check)
         return graphs
@@ -153,8 +159,9 @@ class GraphStepper(ABC):
 
         expected = require_finite(decoded(self.eager))
         prefilled = self.eager.start(tokens, 0, audio, every_position=True)[:, -_CHECKED_STEPS - 1 :]
-        scale = expected.norm().item() or 1.0
-        return ReplayCheck(*((got - expected).norm().item() / scale for got in (decoded(graphs), prefilled)))
+        scale = expected.std(-1).norm().item() or 1.0  # Softmax ignores an offset, and GPT-2's is large.
+        errors = [got - expected for got in (decoded(graphs), prefilled)]
+        return ReplayCheck(*(error.std(-1).norm().item() / scale for error in errors))
 
 
 def _filled(tensor: torch.Tensor, count: int) -> torch.Tensor:
