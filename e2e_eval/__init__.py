@@ -1,0 +1,22 @@
+"""Find the fastest variant of a Hugging Face model that is within a quality budget."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `--help` answers at once.
+_HOMES = {
+    "evaluate": "commands.evaluate",
+    "compare": "commands.compare",
+    "search": "commands.search",
+    "validate": "commands.validate",
+    "Result": "records.run",
+    "Recipe": "records.recipe",
+    "UserError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'e2e_eval' has no attribute {name!r}")
+    return getattr(import_module(f"e2e_eval.{_HOMES[name]}"), name)

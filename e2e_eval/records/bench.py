@@ -31,9 +31,6 @@ class Bench(Protocol):
     def score(self, recipe: Recipe, samples: Sequence[Sample]) -> Scored:
         """Outcomes in the samples' order, from the cache where it has them."""
 
-    def score_many(self, recipes: Sequence[Recipe], samples: Sequence[Sample]) -> None:
-        """A hint that these will be scored next, so that several devices can share the work."""
-
     def time(self, recipes: Sequence[Recipe], samples: Sequence[Sample], fresh: bool = False) -> Timing:
         """Time the recipes in turns on one device. `fresh` gives each a new process of its own."""
 

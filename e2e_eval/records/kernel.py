@@ -43,5 +43,6 @@ class KernelReport(Record):
     blocks: list[BlockError] = []
     timings: list[KernelTiming] = []
     time_share: float | None = None  # The original's share of the model's time.
+    large_error: str = ""  # Names the shapes where the kernel is far off. The task decides if that matters.
     failures: list[str] = []
     warnings: list[str] = []

@@ -1,5 +1,6 @@
 """Recipes: lists of steps as plain data. What a step does is in `e2e_eval.steps`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,8 @@ import yaml
 from pydantic import ConfigDict, model_validator
 
 from e2e_eval.records.base import FORMAT_VERSION, Record, digest
+
+_LONGEST_LIST = 48
 
 
 class StepSpec(Record):
@@ -35,8 +38,11 @@ class StepSpec(Record):
         return dict(self.model_extra or {})
 
     def label(self) -> str:
+        """Short enough to read. The recipe's YAML has every setting."""
         shown = [
-            f"{name}={_brief(value)}" for name, value in self.settings.items() if value not in ([], None)
+            name if value is True else f"{name}={_brief(value)}"
+            for name, value in self.settings.items()
+            if value is not False and value not in ([], None) and name != "backend"
         ]
         return f"{self.step}({', '.join(shown)})" if shown else self.step
 
@@ -44,9 +50,8 @@ class StepSpec(Record):
 def _brief(value: Any) -> str:
     if not isinstance(value, list | tuple):
         return f"{value:g}" if isinstance(value, float) else str(value)
-    if len(value) > 4:
-        return f"{value[0]} {value[1]} and {len(value) - 2} more"
-    return " ".join(map(str, value))
+    text = " ".join(re.sub(r"^model\.|\.layers?\.\*|_proj\b", "", str(item)) for item in value)
+    return text if len(text) <= _LONGEST_LIST or len(value) == 1 else f"{len(value)} groups"
 
 
 class Recipe(Record):

@@ -49,7 +49,7 @@ class Built(Record):
 
 class Scored(Record):
     outcomes: list[Outcome]
-    seconds: float | None = None  # Model time, if nothing came from the cache. For estimates only.
+    path: str | None = None  # If a cheaper path than the timed one was taken: how it was shown to agree.
 
 
 class Divergence(Record):
@@ -74,6 +74,7 @@ class Side(Record):
 class Timing(Record):
     sides: list[Side]
     unit: str  # "audio-seconds", "tokens" or "samples".
+    timed: str = ""  # What one request is.
     hardware: str
     interleaved: bool = True  # False where the models did not fit together and took turns.
     telemetry: list[dict[str, float | str]] = []  # A reading a block: other load, clocks, temperature.

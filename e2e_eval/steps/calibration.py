@@ -26,7 +26,6 @@ class LayerInputs:
 
     peak: torch.Tensor  # The largest magnitude of each channel.
     covariance: torch.Tensor | None  # The sum of x x^T.
-    rows: int = 0
 
 
 class Calibration:
@@ -45,6 +44,7 @@ class Calibration:
         self.model, self.task, self.samples = model, task, samples
         self.key = key  # Names the model and samples in the cache; None keeps nothing.
         self._inputs: dict[str, LayerInputs] = {}
+        self._peaks: Tensors = {}
 
     def of_restructured(self, model: Variant, change: str) -> "Calibration":
         return type(self)(model, self.task, self.samples, self.key and digest(self.key, change))
@@ -72,9 +72,9 @@ class Calibration:
             with variant.running():
                 self.task.run(variant, self.task.load(batch))
 
-    def remembered(self, label: str, compute: Callable[[], Tensors]) -> Tensors:
-        """`compute()`, done once for this model and these samples."""
-        if self.key is None:
+    def remembered(self, label: str, compute: Callable[[], Tensors], costly: bool = True) -> Tensors:
+        """`compute()`, done once for this model and these samples if it is `costly`."""
+        if self.key is None or not costly:
             return compute()
         path = cache_folder() / "calibration" / f"{digest(self.key, label)}.safetensors"
         try:
@@ -88,20 +88,30 @@ class Calibration:
         write_atomically(path, stored + _checksum(stored), durable=False)
         return tensors
 
-    def inputs(self, layer: str, covariance: bool) -> LayerInputs:
-        known = self._inputs.get(layer)
-        if known is None or (covariance and known.covariance is None):
-            self._inputs = {}  # Freed before the next pass fills as much again.
-            self._inputs = self._observe(self._observed_with(layer, covariance), covariance)
-        return self._inputs[layer]
+    def peak(self, layer: str) -> torch.Tensor:
+        """The largest magnitude that each of the layer's inputs takes."""
+        if not self._peaks:
+            layers = linear_layers(self.model.model)
+            self._peaks = self.remembered(
+                "peaks", lambda: {name: seen.peak for name, seen in self._observe(layers, False).items()}
+            )
+        return self._peaks[layer]
 
-    def _observed_with(self, first: str, covariance: bool) -> dict[str, torch.nn.Module]:
+    def covariance(self, layer: str) -> torch.Tensor:
+        if layer not in self._inputs:
+            self._inputs = {}  # Freed before the next pass fills as much again.
+            self._inputs = self._observe(self._observed_with(layer), True)
+        covariance = self._inputs[layer].covariance
+        assert covariance is not None
+        return covariance
+
+    def _observed_with(self, first: str) -> dict[str, torch.nn.Module]:
         """As many layers as fit in one pass, from `first` on."""
         layers = linear_layers(self.model.model)
         names = list(layers)
         chosen, size = {}, 0
         for name in names[names.index(first) :] + names[: names.index(first)]:
-            size += 4 * weight_of(layers[name]).shape[1] ** 2 if covariance else 0
+            size += 4 * weight_of(layers[name]).shape[1] ** 2
             if chosen and size > _COVARIANCE_BYTES:
                 break
             chosen[name] = layers[name]
@@ -112,7 +122,6 @@ class Calibration:
             def hook(_: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
                 rows = arguments[0].flatten(0, -2).float()
                 summary.peak = torch.maximum(summary.peak, rows.abs().amax(0))
-                summary.rows += len(rows)
                 if summary.covariance is not None:
                     summary.covariance.addmm_(rows.T, rows)
 

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import field_validator
 from torch import nn
 
 from e2e_eval.errors import StepUnavailable
-from e2e_eval.runtime.patterns import select, summarize
-from e2e_eval.runtime.structure import block_lists, linear_layers, replace_module, weight_of
+from e2e_eval.runtime.patterns import summarize
+from e2e_eval.runtime.structure import linear_layers, replace_module, weight_of
 from e2e_eval.runtime.variant import Variant
-from e2e_eval.steps.base import Applied, Context, Phase, Step
+from e2e_eval.steps.base import Applied, Context
+from e2e_eval.steps.layer_choice import LayerChoice
 from e2e_eval.steps.rehearsal import brief, rehearse
 
 L = TypeVar("L", bound=nn.Linear)
@@ -21,17 +21,7 @@ _PROBED_ROWS = (1, 17)  # Libraries have one kernel for a vector and another for
 _BROKEN = 0.5  # A relative error that rounding to four bits cannot explain.
 
 
-class LayerSwap(Step):
-    phase = Phase.QUANTIZE
-
-    layers: tuple[str, ...] | None = None  # By default those in the blocks, which leaves out the head.
-    exclude: tuple[str, ...] | None = None
-
-    @field_validator("layers", "exclude", mode="before")
-    @classmethod
-    def _one_pattern_is_a_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
+class LayerSwap(LayerChoice):
     def prepare(self, variant: Variant) -> None:
         """Raise `StepUnavailable` if no layer could be converted here."""
 
@@ -42,7 +32,7 @@ class LayerSwap(Step):
     def apply(self, variant: Variant, context: Context) -> Applied:
         self.prepare(variant)
         names = list(linear_layers(variant.model))
-        chosen, skipped = self._choose(variant.model, names)
+        chosen, skipped = self.choose(variant.model, names)
         changed, failed = [], {}
         for name in chosen:
             layer = variant.model.get_submodule(name)
@@ -57,21 +47,6 @@ class LayerSwap(Step):
             rehearse(variant, self.name)  # Some families read a layer's weight instead of calling it.
         resolved = self.model_copy(update={"layers": tuple(summarize(changed, names)), "exclude": None})
         return Applied(changed, failed | skipped, resolved=[resolved])
-
-    def _choose(self, model: nn.Module, names: list[str]) -> tuple[list[str], dict[str, str]]:
-        for pattern in (*(self.layers or ()), *(self.exclude or ())):
-            if not select(names, [pattern]):
-                raise StepUnavailable(
-                    f"{self.name}: no plain linear layer matches {pattern!r}. "
-                    f"Choose among: {', '.join(summarize(names, names)) or 'none'}."
-                )
-        excluded = select(names, self.exclude or ())
-        left = [name for name in names if name not in excluded]
-        if self.layers is not None:
-            return select(left, self.layers), {}
-        inside = select(left, [f"{stack}.*" for stack in block_lists(model)])
-        why = "outside the blocks; name it in `layers` to convert it"
-        return inside, {name: why for name in left if name not in inside}
 
     def _probed(self, weight: torch.Tensor, bias: torch.Tensor | None) -> nn.Module:
         layer = self.convert(weight, bias).eval()

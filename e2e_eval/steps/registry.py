@@ -16,8 +16,11 @@ from e2e_eval.steps.drop_layers import DropLayers
 from e2e_eval.steps.dtype import Dtype
 from e2e_eval.steps.exp_to_tanh import ExpToTanh
 from e2e_eval.steps.fast_decode import FastDecode
+from e2e_eval.steps.int4 import Int4
+from e2e_eval.steps.int8 import Int8
 from e2e_eval.steps.kernel import Kernel
 from e2e_eval.steps.loop_guard import LoopGuardStep
+from e2e_eval.steps.onnx import Onnx
 from e2e_eval.steps.torchao import Torchao
 from e2e_eval.steps.trim_audio import TrimAudio
 from e2e_eval.steps.user_code import load_named
@@ -28,7 +31,10 @@ _BUILT_IN: list[type[Step]] = [
     ExpToTanh,
     ApproxSoftmax,
     Kernel,
+    Int8,
+    Int4,
     FastDecode,
+    Onnx,
     LoopGuardStep,
     DropLayers,
     Nf4,

@@ -1,0 +1,3 @@
+from e2e_eval.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `Bench`: worker processes, interleaved timing, and a cache of finished work."""

@@ -1,0 +1,57 @@
+"""What a score depends on besides its recipe and sample: weights, hardware, libraries and this code."""
+
+import hashlib
+import platform
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+
+from e2e_eval.records.base import digest
+
+_LIBRARIES = (
+    "torch",
+    "transformers",
+    "onnxruntime",
+    "bitsandbytes",
+    "torchao",
+    "ctranslate2",
+    "jiwer",
+    "soxr",
+)
+_SCORING_PACKAGES = ("steps", "tasks", "runtime", "kernels")
+
+
+def revision_of(model: str) -> str:
+    """A Hub model's commit. For a folder, a hash that changes when any file in it is written."""
+    folder = Path(model)
+    if folder.is_dir():
+        files = sorted(path for path in folder.iterdir() if path.is_file())
+        return digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    return Path(str(try_to_load_from_cache(model, "config.json"))).parent.name
+
+
+def hardware_of(device: torch.device, threads: int) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return f"{device.type} on {platform.machine()}"
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {threads} thread{'s' * (threads != 1)})"
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for name in ("e2e-eval", *_LIBRARIES):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    code = hashlib.sha256()
+    for package in _SCORING_PACKAGES:
+        for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+            code.update(path.read_bytes())
+    return found | {"scoring code": code.hexdigest()[:12]}

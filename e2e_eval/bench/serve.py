@@ -1,0 +1,88 @@
+"""Worker processes, from their own side."""
+
+import faulthandler
+import gc
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from e2e_eval.errors import UserError, VariantFailure
+
+
+def main() -> NoReturn:
+    role, descriptor = sys.argv[-2], int(sys.argv[-1])
+    if role == "work":
+        _work(descriptor)
+    _launch(socket.socket(fileno=descriptor))
+
+
+def _launch(channel: socket.socket) -> NoReturn:
+    # CUDA does not survive a fork, and merely importing some libraries starts it.
+    forkable = sys.platform == "linux" and not any(
+        map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
+    )
+    if forkable:
+        import e2e_eval.bench.session  # noqa: F401
+
+        gc.freeze()  # Else each worker's collector would copy every shared page.
+    try:
+        while True:
+            request, descriptors, _, _ = socket.recv_fds(channel, 8, 1)
+            if not request:
+                break
+            if not descriptors:
+                answer = _end(int.from_bytes(request, "big"))
+            elif answer := os.fork():
+                os.close(descriptors[0])
+            else:
+                channel.close()
+                if not forkable:
+                    os.set_inheritable(descriptors[0], True)
+                    os.execv(sys.executable, [*sys.orig_argv[:-2], "work", str(descriptors[0])])
+                _work(descriptors[0])
+            channel.sendall(answer.to_bytes(8, "big", signed=True))
+    finally:
+        os.killpg(0, signal.SIGKILL)  # The parent is gone, however it ended. No worker outlives it.
+    raise AssertionError
+
+
+def _end(process_id: int) -> int:
+    for _ in range(20):  # A moment for one that is already dying to show its own cause.
+        ended, status = os.waitpid(process_id, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        time.sleep(0.01)
+    os.kill(process_id, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(process_id, 0)[1])
+
+
+def _work(descriptor: int) -> NoReturn:
+    try:
+        faulthandler.enable()
+        os.set_inheritable(descriptor, False)
+        from e2e_eval.bench.session import Session
+
+        connection, session = Connection(descriptor), None
+        while True:
+            method, arguments = connection.recv()
+            try:
+                if method == "open":
+                    session, answer = Session(*arguments), None
+                else:
+                    answer = getattr(session, method)(*arguments)
+            except (UserError, VariantFailure) as error:
+                answer = error
+            except Exception as error:
+                traceback.print_exc()
+                answer = VariantFailure(f"{type(error).__name__}: {str(error).strip()[:400]}")
+            connection.send(answer)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)

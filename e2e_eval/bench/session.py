@@ -1,0 +1,170 @@
+"""Inside a worker: the reference, the variants built from it, and every measurement of them."""
+
+import ctypes
+import gc
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psutil
+import torch
+
+from e2e_eval.bench.identity import hardware_of, revision_of, versions
+from e2e_eval.bench.turn import Turn, in_batches
+from e2e_eval.records.base import digest
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.sample import Dataset, Sample
+from e2e_eval.records.setup import ModelInfo, Setup
+from e2e_eval.records.trial import Built, Divergence, Option, Scored
+from e2e_eval.runtime.loading import load_reference
+from e2e_eval.runtime.variant import Variant, require_finite
+from e2e_eval.runtime.whisper.variant import WhisperVariant
+from e2e_eval.steps.build import build, parse_recipe
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.profile import KernelProfile
+from e2e_eval.steps.registry import STEPS, step_class
+from e2e_eval.tasks.base import Task
+from e2e_eval.tasks.registry import TASKS
+
+_KL_ROWS = 256  # At once: a vocabulary can be large.
+
+
+class Session:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.reference = load_reference(setup)
+        torch.set_num_threads(self.reference.workload.threads)
+        self.calibration = Calibration(self.reference)
+        self._tasks: dict[str, Task[Any]] = {}
+        self._variants: dict[str, tuple[Variant, Built]] = {}
+        self._held: set[str] = set()
+        self._expected: tuple[str, list[torch.Tensor]] = ("", [])
+
+    def describe(self) -> ModelInfo:
+        reference, workload = self.reference, self.reference.workload
+        random = f"random weights, seed {self.setup.seed}, " if self.setup.random_weights else ""
+        return ModelInfo(
+            name=self.setup.model,
+            revision=random + revision_of(self.setup.model),
+            kind=reference.kind,
+            architecture=type(reference.model).__name__,
+            parameters=reference.model.num_parameters(),
+            workload=workload,
+            hardware=hardware_of(reference.device, workload.threads),
+            versions=versions(),
+            token_cap=reference.model.config.max_target_positions
+            if isinstance(reference, WhisperVariant)
+            else None,
+        )
+
+    def task(self, name: str) -> Task[Any]:
+        if name not in self._tasks:
+            self._tasks[name] = TASKS[name](self.reference)
+        return self._tasks[name]
+
+    def prepare(self, task: str, dataset: Dataset) -> Dataset:
+        with self.reference.running():
+            return self.task(task).prepare(dataset)
+
+    def calibrate_on(self, samples: Sequence[Sample], key: str) -> None:
+        self.calibration = Calibration(self.reference, self.task(samples[0].task), samples, key)
+        self._variants.clear()
+
+    def check(self, recipe: Recipe) -> bool:
+        return all(step.is_lossless() for step in parse_recipe(recipe, self.setup.trust_code)[0])
+
+    def step_names(self, written: Sequence[str]) -> list[str]:
+        return [step_class(name, self.setup.trust_code).name for name in written]
+
+    def options(self) -> list[Option]:
+        return [option for step in STEPS.values() for option in step.options(self.reference)]
+
+    def build(self, recipe: Recipe) -> Built:
+        return self._built(recipe)[1]
+
+    def variant(self, recipe: Recipe) -> Variant:
+        return self._built(recipe)[0]
+
+    def hold(self, recipes: Sequence[Recipe]) -> None:
+        """Keep these built. Of all others, only the latest is kept."""
+        self._held = {recipe.key for recipe in recipes}
+
+    def _built(self, recipe: Recipe) -> tuple[Variant, Built]:
+        if not recipe.steps:
+            return build(self.reference, recipe, self.calibration, False)
+        if recipe.key not in self._variants:
+            self._variants = {key: kept for key, kept in self._variants.items() if key in self._held}
+            _release_memory()
+            made = build(self.reference, recipe, self.calibration, self.setup.trust_code)
+            self._variants[recipe.key] = self._variants[made[1].recipe.key] = made
+            _release_memory()
+        return self._variants[recipe.key]
+
+    def score(self, recipe: Recipe, batch: Sequence[Sample]) -> Scored:
+        variant, task = self.variant(recipe), self.task(batch[0].task)
+        with variant.running():
+            return Scored(outcomes=task.score(variant, batch), path=task.scoring_path(variant))
+
+    def take_turn(self, recipe: Recipe, samples: Sequence[Sample]) -> Turn:
+        variant, task = self.variant(recipe), self.task(samples[0].task)
+        batches = in_batches(samples, variant.workload.batch_size)
+        inputs = [task.load(batch) for batch in batches]
+        latencies, outputs, memory = [], [], 0
+        for loaded in inputs:
+            variant.synchronize()
+            started = time.perf_counter()
+            with variant.running():
+                output = task.run(variant, loaded)
+            variant.synchronize()
+            latencies.append(time.perf_counter() - started)
+            outputs.append(output if task.timed_is_scored else None)
+            memory = max(memory, _memory_in_use(variant.device))
+        scored = zip(batches, outputs, strict=True) if task.timed_is_scored else ()
+        outcomes = [outcome for batch, output in scored for outcome in task.outcomes(batch, output)]
+        return Turn(latencies, sum(map(task.work, batches)), outcomes, memory, task.unit, task.timed())
+
+    def divergence(self, recipe: Recipe, samples: Sequence[Sample]) -> Divergence:
+        batches = in_batches(samples, self.reference.workload.batch_size)
+        key = digest([sample.key for sample in samples])
+        if self._expected[0] != key:
+            self._expected = key, [self._logits(self.reference, batch) for batch in batches]
+        variant = self.variant(recipe)
+        kl = agreed = positions = 0.0
+        for batch, expected in zip(batches, self._expected[1], strict=True):
+            found = require_finite(self._logits(variant, batch))
+            for before, after in zip(expected.split(_KL_ROWS), found.split(_KL_ROWS), strict=True):
+                before, after = before.float().log_softmax(-1), after.float().log_softmax(-1)
+                kl += (before.exp() * (before - after)).sum().item()
+                agreed += (before.argmax(-1) == after.argmax(-1)).sum().item()
+                positions += len(before)
+        return Divergence(kl=max(kl / positions, 0.0), top_agreement=agreed / positions)
+
+    def _logits(self, variant: Variant, batch: Sequence[Sample]) -> torch.Tensor:
+        with variant.running():
+            return self.task(batch[0].task).logits(variant, batch).clone()
+
+    def profile(
+        self, base: Recipe, options: Sequence[Option], samples: Sequence[Sample]
+    ) -> list[float | None]:
+        profile = KernelProfile(self.reference, self.task(samples[0].task), samples, base.has("onnx"))
+        return [profile.seconds_saved(option) for option in options]
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self, *arguments)
+
+
+def _memory_in_use(device: torch.device) -> int:
+    return (
+        torch.cuda.max_memory_allocated(device)
+        if device.type == "cuda"
+        else psutil.Process().memory_info().rss
+    )
+
+
+def _release_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    with suppress(AttributeError):  # Only glibc has it, and only glibc hoards so much.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,46 @@
+"""Finished work on disk. Runs can share a store, and a damaged entry is simply not there."""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from e2e_eval.errors import UserError
+
+
+class Store:
+    """An append-only file of checksummed lines. One `write` adds whole lines, so writers do not mix."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.entries: dict[str, Any] = {}
+        with suppress(OSError):
+            for line in path.read_bytes().splitlines():
+                checksum, _, content = line.partition(b" ")
+                if content and checksum == _checksum(content):
+                    key, value = json.loads(content)
+                    self.entries[key] = value
+
+    def add(self, entries: dict[str, Any]) -> None:
+        self.entries |= entries
+        contents = [json.dumps(entry).encode() for entry in entries.items()]
+        # The leading newline closes a line that a crash left open.
+        lines = b"".join(b"\n" + _checksum(content) + b" " + content for content in contents) + b"\n"
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            try:
+                os.write(descriptor, lines)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write {self.path}: {error.strerror}. Free some space or set E2E_EVAL_CACHE, "
+                "then run the same command again: finished work is kept."
+            ) from error
+
+
+def _checksum(content: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(content)

@@ -1,0 +1,96 @@
+"""Interleaved timing: the sides take turns on the same inputs, so that a slow spell falls on all alike."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import psutil
+
+from e2e_eval.bench.turn import Turn, in_batches
+from e2e_eval.records.bench import Observer
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.sample import Sample
+from e2e_eval.records.trial import Side, Timing
+
+_MOST_BLOCKS = 32
+_SETTLE_SECONDS = 0.03  # Idle OpenMP threads spin for a while, and would slow the next side.
+_BUSY_CORES = 0.25
+
+TakeTurn = Callable[[int, Sequence[Sample]], Turn]  # Side, samples.
+
+
+class OtherLoad:
+    """The cores that processes outside this run, or other guests of its host, keep busy."""
+
+    def __init__(self) -> None:
+        self._last = self._read()
+
+    @staticmethod
+    def _read() -> tuple[float, float]:
+        whole = psutil.cpu_times()
+        busy = (
+            sum(whole)
+            - whole.idle
+            - sum(getattr(whole, name, 0) for name in ("iowait", "guest", "guest_nice"))
+        )
+        me = psutil.Process()
+        for process in (me, *me.children(recursive=True)):
+            try:
+                busy -= sum(process.cpu_times()[:2])
+            except psutil.Error:
+                continue
+        return time.monotonic(), busy
+
+    def since_last(self) -> float:
+        (then, before), self._last = self._last, self._read()
+        return round(max(0.0, (self._last[1] - before) / (self._last[0] - then)), 2)
+
+
+def interleave(
+    recipes: Sequence[Recipe],
+    take_turn: TakeTurn,
+    samples: Sequence[Sample],
+    warmup: Sequence[Sample],
+    batch_size: int,
+    hardware: str,
+    observer: Observer,
+    most_blocks: int = _MOST_BLOCKS,
+) -> Timing:
+    """A B, B A, A B, ...: every side sees every input once."""
+    sides = range(len(recipes))
+    warmups = [sum(take_turn(side, warmup).latencies) for side in sides]
+    blocks = in_batches(samples, batch_size * math.ceil(len(samples) / batch_size / most_blocks))
+    turns: list[list[Turn]] = [[] for _ in sides]
+    load, loads = OtherLoad(), []
+    for index, block in enumerate(blocks):
+        for side in reversed(sides) if index % 2 else sides:
+            time.sleep(_SETTLE_SECONDS)
+            turns[side].append(take_turn(side, block))
+        loads.append(load.since_last())
+        observer.progress("timing", index + 1, len(blocks))
+    return Timing(
+        sides=[_side(*each) for each in zip(recipes, turns, warmups, strict=True)],
+        unit=turns[0][0].unit,
+        timed=turns[0][0].timed,
+        hardware=hardware,
+        telemetry=[{"other_cores": cores} for cores in loads],
+        warnings=_busy_warning(sum(loads) / len(loads)),
+    )
+
+
+def _side(recipe: Recipe, turns: Sequence[Turn], warmup: float) -> Side:
+    return Side(
+        recipe=recipe,
+        block_seconds=[sum(turn.latencies) for turn in turns],
+        latencies=[latency for turn in turns for latency in turn.latencies],
+        work=sum(turn.work for turn in turns),
+        warmup_seconds=warmup,
+        peak_memory=max(turn.memory for turn in turns),
+        outcomes=[outcome for turn in turns for outcome in turn.outcomes],
+    )
+
+
+def _busy_warning(cores: float) -> list[str]:
+    if cores < _BUSY_CORES * (psutil.cpu_count() or 1) / 2:
+        return []
+    return [f"Other work kept {cores:.1f} cores busy during the timing. Stop it and run again."]

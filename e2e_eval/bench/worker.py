@@ -1,0 +1,114 @@
+"""Worker processes, from the parent's side. A variant that crashes or hangs takes only its worker with it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Protocol
+
+from e2e_eval.errors import UserError, VariantFailure
+
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONUNBUFFERED": "1"}
+
+
+class Worker(Protocol):
+    """A process that holds one `Session`."""
+
+    def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        """Call the session. After a `VariantFailure` the worker is closed."""
+
+    def close(self) -> None: ...
+
+
+class Launcher(Protocol):
+    """Starts workers that all share one device."""
+
+    def launch(self) -> Worker: ...
+
+    def close(self) -> None: ...
+
+
+class LocalLauncher:
+    """Keeps one process that has imported torch and transformers, and forks each worker from it."""
+
+    def __init__(self, log: Path, environment: dict[str, str] | None = None) -> None:
+        self.log = log
+        self._lock = threading.Lock()
+        self._channel, theirs = socket.socketpair()
+        package_parent = str(Path(__file__).parents[2])
+        start = (
+            f"import sys; sys.path.append({package_parent!r}); from e2e_eval.bench.serve import main; main()"
+        )
+        with theirs, log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", start, "launch", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | _QUIET | (environment or {}),
+                process_group=0,  # Ctrl-C reaches the parent alone, which then ends the group.
+            )
+
+    def launch(self) -> "LocalWorker":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process_id = self._ask(0, [theirs.fileno()])
+        return LocalWorker(self, Connection(ours.detach()), process_id)
+
+    def end(self, process_id: int) -> int:
+        """Stop a worker if it still runs, and return its exit code."""
+        return self._ask(process_id, [])
+
+    def close(self) -> None:
+        self._channel.close()
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _ask(self, number: int, descriptors: list[int]) -> int:
+        with self._lock, suppress(OSError):
+            socket.send_fds(self._channel, [number.to_bytes(8, "big")], descriptors)
+            if answer := self._channel.recv(8):
+                return int.from_bytes(answer, "big", signed=True)
+        raise UserError(f"The worker processes could not start, or were killed. {self.log} has their output.")
+
+
+class LocalWorker:
+    def __init__(self, launcher: LocalLauncher, connection: Connection, process_id: int) -> None:
+        self._launcher, self._connection, self.process_id = launcher, connection, process_id
+
+    def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            if not self._connection.poll(timeout):
+                self.close()
+                raise VariantFailure(f"no answer within the time limit of {timeout:.0f} s")
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self._connection.close()
+            raise VariantFailure(_describe_exit(self._launcher.end(self.process_id))) from None
+        if isinstance(answer, VariantFailure):
+            self.close()  # Its memory or its card may be in any state.
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        if not self._connection.closed:
+            self._connection.close()
+            with suppress(UserError):
+                self._launcher.end(self.process_id)
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"the process exited with status {code}"
+    hint = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
+    return f"the process was killed by {signal.Signals(-code).name}{hint}"

@@ -1,0 +1,1 @@
+"""Typer commands and terminal output. No logic, and nothing heavy at import."""

@@ -1,0 +1,67 @@
+"""The `e2e-eval` command."""
+
+from typing import Annotated, Any
+
+import typer
+
+from e2e_eval.cli.options import with_shared_flags
+from e2e_eval.cli.running import measure, reporting_errors
+
+app = typer.Typer(
+    help="Find the fastest variant of a Hugging Face model that is within a quality budget.\n\n"
+    "Exit status: 0 pass or done, 1 fail, 2 bad input or set-up, 3 inconclusive, 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_RECIPE = typer.Option(help="A YAML file, or a name from `e2e-eval recipes`.")
+
+
+@app.command()
+@with_shared_flags()
+def search(
+    space: Annotated[str | None, typer.Option(help="A YAML file that narrows or widens the search.")] = None,
+    time_limit: Annotated[str | None, typer.Option(help="Such as 20m. Time to confirm is kept.")] = None,
+    objective: Annotated[str, typer.Option(help="throughput, latency or memory.")] = "throughput",
+    **options: Any,
+) -> None:
+    """Find the fastest variant within the budgets, and confirm it."""
+    measure("search", space=space, time_limit=time_limit, objective=objective, **options)
+
+
+@app.command()
+@with_shared_flags()
+def compare(recipe: Annotated[str, _RECIPE], **options: Any) -> None:
+    """Judge one recipe against the unmodified model."""
+    measure("compare", recipe=recipe, **options)
+
+
+@app.command("eval")
+@with_shared_flags(budgets=False)
+def evaluate(recipe: Annotated[str | None, _RECIPE] = None, **options: Any) -> None:
+    """Measure one model's quality and throughput."""
+    measure("evaluate", recipe=recipe, **options)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[str], typer.Argument(help="Run folders. Several go on one plot.")],
+    formats: Annotated[str, typer.Option("--format", help="Any of html, md, csv, svg, png.")] = "html",
+    private: Annotated[
+        bool, typer.Option("--private", help="Leave out transcripts, names and paths.")
+    ] = False,
+    out: Annotated[str | None, typer.Option(help="Where to write. Default: the run's folder.")] = None,
+) -> None:
+    """Write a run's report."""
+    with reporting_errors():
+        from e2e_eval.commands.report import report
+
+        for path in report(
+            *runs, formats=formats.lower().replace(" ", "").split(","), private=private, out=out
+        ):
+            print(path)
+
+
+def main() -> None:
+    app(prog_name="e2e-eval")

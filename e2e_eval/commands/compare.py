@@ -1,0 +1,33 @@
+"""`e2e-eval compare`."""
+
+from pathlib import Path
+from typing import Any
+
+from e2e_eval.bench.store import Store
+from e2e_eval.commands.job import open_job
+from e2e_eval.commands.run_folder import SPLIT
+from e2e_eval.commands.settings import Settings
+from e2e_eval.commands.shipped import RecipeLike, read_recipe, recipe_argument
+from e2e_eval.planner import compare as planner
+from e2e_eval.records.bench import Observer
+from e2e_eval.records.run import Result
+
+
+def compare(
+    model: str | Path,
+    data: str | Path | None = None,
+    *,
+    recipe: RecipeLike,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Result:
+    """Judge one recipe against the unmodified model. `options` are the fields of `Settings`."""
+    settings, steps, argument = Settings(model, data, **options), read_recipe(recipe), recipe_argument(recipe)
+    with open_job("compare", settings, {"recipe": argument}, observer, steps, _tuned_on(argument)) as job:
+        return job.finish(planner.compare(job.study, steps))
+
+
+def _tuned_on(recipe: str | None) -> list[str]:
+    """A search's folder knows what it tuned on, even where this machine's cache does not."""
+    path = Path(recipe or "")
+    return Store((path if path.is_dir() else path.parent) / SPLIT).entries.get("tuned", [])

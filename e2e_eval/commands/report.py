@@ -1,0 +1,24 @@
+"""`e2e-eval report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from e2e_eval.errors import UserError
+from e2e_eval.records.run import Run
+from e2e_eval.report.write import write_report
+
+
+def report(
+    *runs: str | Path,
+    formats: Sequence[str] = ("html",),
+    private: bool = False,
+    out: str | Path | None = None,
+) -> list[Path]:
+    """Write a run's report from its folder alone, or set several runs on one plot."""
+    if not runs:
+        raise UserError("There is no run to report on. Give the folder that a command printed as its run.")
+    paths = [Path(run).expanduser() for run in runs]
+    own = paths[0].parent if paths[0].is_file() else paths[0]
+    # Neither a comparison nor a redacted report may replace a run's own.
+    default = own / "comparison" if len(paths) > 1 else own / "private" if private else own
+    return write_report([Run.open(path) for path in paths], Path(out or default), formats, private)

@@ -1,0 +1,101 @@
+"""Writing an ONNX graph operator by operator, and running it in onnxruntime."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+
+_CONTRIB = "com.microsoft"
+_INLINE_BYTES = 1024  # Larger constants go to a file: one protobuf holds 2 GB at most.
+_PAGE = 1 << 16
+
+
+class Graph:
+    """Values are names. Operators whose name begins with "ms." are onnxruntime's fused ones."""
+
+    def __init__(self) -> None:
+        import onnx
+
+        self._onnx = onnx
+        self._nodes: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._constants: dict[str, np.ndarray] = {}
+
+    def input(self, name: str, shape: Sequence[int | str], dtype: Any = np.float32) -> str:
+        self._inputs.append(self._declare(name, shape, dtype))
+        return name
+
+    def output(self, name: str, value: str, dtype: Any = np.float32) -> None:
+        for node in self._nodes:  # Renamed rather than copied, so that a cache can be updated in place.
+            for names in (node.input, node.output):
+                names[:] = [name if each == value else each for each in names]
+        self._outputs.append(self._declare(name, None, dtype))
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[str]:
+        """An input is a value's name, None where it is left out, or a constant."""
+        names = [
+            each if isinstance(each, str) else "" if each is None else self.constant(each) for each in inputs
+        ]
+        outputs = [f"{kind}_{len(self._nodes)}_{index}" for index in range(count)]
+        domain = _CONTRIB if kind.startswith("ms.") else None
+        node = self._onnx.helper.make_node(
+            kind.removeprefix("ms."), names, outputs, domain=domain, **attributes
+        )
+        self._nodes.append(node)
+        return outputs
+
+    def constant(self, value: Any) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants[name] = (
+            value.detach().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+        )
+        return name
+
+    def session(self, threads: int) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Between runs the cores belong to torch, or to another session.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with TemporaryDirectory(prefix="e2e-eval-") as folder:
+            path = self._save(Path(folder))
+            return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+    def _save(self, folder: Path) -> Path:
+        onnx, tensors = self._onnx, []
+        with (folder / "weights").open("wb") as weights:
+            for name, array in self._constants.items():
+                if array.nbytes <= _INLINE_BYTES:
+                    tensors.append(onnx.numpy_helper.from_array(array, name))
+                    continue
+                offset = weights.seek(-weights.tell() % _PAGE, 1)
+                weights.write(_contiguous(array).data)
+                kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+                tensor = onnx.TensorProto(
+                    name=name, dims=array.shape, data_type=kind, data_location="EXTERNAL"
+                )
+                for key, value in (("location", "weights"), ("offset", offset), ("length", array.nbytes)):
+                    tensor.external_data.add(key=key, value=str(value))
+                tensors.append(tensor)
+        graph = onnx.helper.make_graph(self._nodes, "model", self._inputs, self._outputs, tensors)
+        opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid(_CONTRIB, 1)]
+        model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
+        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        return folder / "model.onnx"
+
+    def _declare(self, name: str, shape: Sequence[int | str] | None, dtype: Any) -> Any:
+        helper = self._onnx.helper
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def _contiguous(array: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(array).contiguous().numpy()  # torch transposes in blocks, and numpy does not.

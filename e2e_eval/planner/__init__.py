@@ -1,0 +1,1 @@
+"""Which recipe next, and when to stop. It sees the `Bench` protocol, never a model."""

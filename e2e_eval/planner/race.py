@@ -1,0 +1,101 @@
+"""Finding, with the real metric, where on the ladder the budget runs out."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from e2e_eval.planner.lossless import WORTHWHILE, Base
+from e2e_eval.planner.pace import time_beside
+from e2e_eval.planner.sizes import sizes_for
+from e2e_eval.planner.study import Goal, Study
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.trial import Trial
+from e2e_eval.stats.bounds import check_budget
+from e2e_eval.stats.chance import pass_chance
+from e2e_eval.stats.looks import plan_looks
+from e2e_eval.stats.metrics import aggregate
+
+# Chances of passing the confirmation.
+LIKELY = 0.8
+POSSIBLE = 0.15
+_HOPELESS = 0.03
+_CERTAIN = 0.97
+_TIMING_SECONDS = 4.0
+
+
+class Race:
+    """`imagine_data` ranks candidates as if there were enough data to confirm them."""
+
+    def __init__(self, study: Study, has_time: Callable[[], bool], imagine_data: bool) -> None:
+        self.study, self.has_time, self.imagine_data = study, has_time, imagine_data
+        self.entrants: dict[str, Trial] = {}
+
+    def boldest(self, ladder: Sequence[Recipe], chance: float) -> int:
+        """By bisection, the last rung with this chance; -1 if there is none."""
+        good, bad = -1, len(ladder)
+        while bad - good > 1 and (self.has_time() or not self.entrants):
+            middle = math.ceil((good + bad) / 2)
+            if chance_of(self.enter(ladder[middle])) >= chance:
+                good = middle
+            else:
+                bad = middle
+        return good
+
+    def enter(self, recipe: Recipe) -> Trial:
+        if recipe.key not in self.entrants:
+            self.entrants[recipe.key] = self.study.attempt(Trial(recipe=recipe), self._score_in_rounds)
+        return self.entrants[recipe.key]
+
+    def _score_in_rounds(self, trial: Trial) -> None:
+        growth = 1
+        while True:
+            exhausted = self._score(trial, growth)
+            self.study.observer.trial(trial)
+            if chance_of(trial) < _HOPELESS:
+                trial.status, trial.reason = "dropped", "it would not pass within the budget"
+            if exhausted or not _HOPELESS <= chance_of(trial) <= _CERTAIN or not self.has_time():
+                return
+            growth *= 3
+
+    def _score(self, trial: Trial, growth: int) -> bool:
+        """Whether every search sample has now been used."""
+        study, risk = self.study, self.study.risk(trial.recipe)
+        trial.checks, chances, exhausted = [], [], True
+        for goal in study.goals:
+            samples = goal.parts.search[: growth * sizes_for(goal.parts.task).first_round]
+            found, expected = study.score(trial.recipe, samples), study.expected(goal.parts, samples)
+            looks = plan_looks(goal.budget, self._confirmable(goal), goal.pilot, risk)
+            chances.append(pass_chance(goal.budget, expected, found, risk, looks))
+            trial.checks.append(check_budget(goal.budget, expected, found, risk))
+            exhausted &= len(samples) == len(goal.parts.search)
+            if goal is study.goals[0]:
+                trial.samples, trial.metrics = len(samples), aggregate(found)
+        trial.pass_chance = min(chances)
+        return exhausted
+
+    def _confirmable(self, goal: Goal) -> int:
+        return self.study.wanted(goal) if self.imagine_data else self.study.available(goal)
+
+    def finalists(self, base: Base, most: int) -> list[Trial]:
+        """Safest first, each better than the one before: the best likely one, then longer shots."""
+        study = self.study
+        hopeful = [trial for trial in self.entrants.values() if chance_of(trial) >= POSSIBLE]
+        hopeful = hopeful or sorted(self.entrants.values(), key=chance_of)[-1:]
+        samples = study.for_timing(
+            study.sizes.quick_timing, study.lossless_seconds, _TIMING_SECONDS, study.parts.search
+        )
+        time_beside(study, base.best, hopeful, samples)
+        working = [trial for trial in hopeful if trial.status == "ok"]
+        chain: list[Trial] = []
+        for trial in sorted(working, key=lambda trial: (-min(chance_of(trial), LIKELY), study.cost(trial))):
+            if study.cost(trial) * WORTHWHILE < study.cost(chain[-1] if chain else base.best):
+                chain.append(trial)
+        while len(chain) > max(most, 1):  # The first stays: it is the one to fall back on.
+            chain.remove(min(chain[1:], key=lambda trial: self._expected_gain(chain[0], trial)))
+        return chain
+
+    def _expected_gain(self, safest: Trial, trial: Trial) -> float:
+        return chance_of(trial) * (1 - self.study.cost(trial) / self.study.cost(safest))
+
+
+def chance_of(trial: Trial) -> float:
+    return (trial.pass_chance or 0.0) if trial.status in ("ok", "dropped") else 0.0

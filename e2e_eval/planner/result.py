@@ -1,0 +1,78 @@
+"""From a finished study to the statement that it supports."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from e2e_eval.errors import VariantFailure
+from e2e_eval.planner.confirm import side_of
+from e2e_eval.planner.study import GUARD, Study
+from e2e_eval.records.run import Result
+from e2e_eval.records.trial import Outcome, Trial
+from e2e_eval.stats.metrics import flips, identical, worst_group
+from e2e_eval.stats.speed import speedup, timing_warnings
+
+
+def conclude(study: Study, answer: Trial, folder: str) -> Result:
+    run = study.run
+    run.answer = next(at for at, trial in enumerate(run.trials) if trial is answer)
+    result = Result(
+        run=folder,
+        verdict=answer.verdict,
+        reason=answer.reason,
+        recipe=answer.recipe.as_list(),
+        budgets=answer.checks,
+        samples=answer.samples or max((check.samples for check in answer.checks), default=0),
+        metrics=answer.metrics,
+        events=count_events(answer.outcomes),
+        synthetic=any(data.synthetic for data in run.data),
+        labelled=all(data.labelled for data in run.data),
+        warnings=list(study.warnings),
+    )
+    if answer.outcomes and answer.part == "confirmation":
+        _add_differences(study, answer, result)
+    if run.timing and answer.speed:
+        _add_speeds(study, answer, result)
+    return result
+
+
+def count_events(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    return dict(sum((Counter(outcome.events) for outcome in outcomes), Counter()))
+
+
+def _add_differences(study: Study, answer: Trial, result: Result) -> None:
+    samples = study.parts.confirmation[: answer.samples]
+    expected = study.expected(study.parts, samples)
+    result.identical = identical(expected, answer.outcomes)
+    result.flips = flips(expected, answer.outcomes)
+    metric = next(goal.budget.metric for goal in study.goals if goal.parts is study.parts)
+    groups = {sample.id: sample.group for sample in samples}
+    with suppress(VariantFailure):  # An overflowing loss has already failed the trial.
+        result.groups = worst_group(metric, expected, answer.outcomes, groups, answer.recipe.has(GUARD.step))
+    if study.parts.task == "perplexity" and answer.status == "ok":
+        result.divergence = study.bench.divergence(answer.recipe, samples[: study.sizes.divergence])
+        answer.divergence = result.divergence
+
+
+def _add_speeds(study: Study, answer: Trial, result: Result) -> None:
+    timing, speed = study.run.timing, answer.speed
+    assert timing and speed
+    result.throughput, result.throughput_unit, result.timed = speed.throughput, speed.unit, timing.timed
+    result.warnings += timing.warnings + timing_warnings(timing)
+    if answer.part != "confirmation":
+        return
+    result.speedup, result.speedup_interval = speed.speedup.ratio, (speed.speedup.low, speed.speedup.high)
+    own = timing.sides[side_of(timing, answer.recipe) or 0]
+    lossless = timing.sides[1 if study.lossless.steps else 0]
+    over_lossless = speedup(lossless.block_seconds, own.block_seconds)
+    result.lossless_recipe = study.lossless.as_list()
+    result.lossless_speedup = speedup(timing.sides[0].block_seconds, lossless.block_seconds).ratio
+    result.speedup_over_lossless = over_lossless.ratio
+    result.speedup_over_lossless_interval = over_lossless.low, over_lossless.high
+    both = min(len(own.outcomes), len(answer.outcomes))
+    same, count = identical(own.outcomes[:both], answer.outcomes[:both])
+    if same < count:
+        result.warnings.append(
+            f"{count - same} of {count} timed outputs differ from the scored ones: "
+            "this variant's output depends on its batch or on chance."
+        )

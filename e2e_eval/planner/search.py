@@ -1,0 +1,143 @@
+"""The fastest recipe that can be confirmed within the budgets."""
+
+from collections.abc import Callable, Sequence
+
+from e2e_eval.planner import forecast
+from e2e_eval.planner.confirm import choose_stand_in, confirm, record_speeds, settle, side_of
+from e2e_eval.planner.ladder import climb, combine
+from e2e_eval.planner.lossless import Base, find_lossless
+from e2e_eval.planner.race import LIKELY, POSSIBLE, Race, chance_of
+from e2e_eval.planner.screen import screen
+from e2e_eval.planner.study import Study
+from e2e_eval.records.recipe import REFERENCE, Recipe
+from e2e_eval.records.trial import Option, Trial
+from e2e_eval.stats.looks import fewest_samples
+from e2e_eval.stats.speed import speedup
+
+# No recipe with this much KL for each unit of its budget is worth scoring. Log perplexity rises by about the KL.
+_KL_PER_BUDGET = {"perplexity": 3.0, "wer": 15.0, "cer": 30.0, "accuracy": 10.0}
+_SECONDS_FOR_LONG_SHOTS = 60.0
+_MOST_FINALISTS = 5
+_SHARE_TO_CONFIRM = 0.6  # Of a time limit, at most.
+
+
+def search(study: Study, options: Sequence[Option]) -> Trial:
+    """The answer. Its `reason` says why, if it is not simply the boldest finalist that passed."""
+    forecast.announce_budgets(study)
+    base = find_lossless(study, options)
+    choose_stand_in(study)
+    _fit_confirmation_to_time(study)
+    reserve = forecast.confirmation_seconds(study)
+    searching = forecast.scoring_seconds(study, 4 * len(study.parts.search)) + 2 * len(options)
+    forecast.announce_forecast(study, searching + 1.2 * reserve)
+
+    too_little = any(
+        study.available(goal) < fewest_samples(goal.budget, goal.pilot, study.lossy_risk)
+        for goal in study.goals
+    )
+    finalists = _find_finalists(study, base, options, reserve, too_little)
+    contender = settle(study, lambda: _test_in_order(study, finalists, too_little))
+    answer = contender if contender and _is_answer(study, base, contender) else _fall_back(study, contender)
+    record_speeds(study)
+    return answer
+
+
+def _fit_confirmation_to_time(study: Study) -> None:
+    """Decided before any confirmation sample is seen, so the looks stay planned."""
+    share = _SHARE_TO_CONFIRM * max(study.time_left, 0) / forecast.confirmation_seconds(study)
+    if share < 1:
+        study.confirmation_cap = max(
+            study.sizes.quick_timing, int(share * forecast.confirmation_samples(study))
+        )
+        study.warnings.append(
+            f"The time limit leaves room to confirm on only {study.confirmation_cap:,} samples."
+        )
+
+
+def _find_finalists(
+    study: Study, base: Base, options: Sequence[Option], reserve: float, too_little: bool
+) -> list[Trial]:
+    def until(seconds_left: float) -> Callable[[], bool]:
+        def has_time() -> bool:
+            if study.time_left <= seconds_left and cut_short not in study.warnings:
+                study.warnings.append(cut_short)
+            return study.time_left > seconds_left
+
+        return has_time
+
+    cut_short = "The time limit cut the search short, so a faster recipe may exist."
+    halfway = reserve if study.deadline == float("inf") else (study.time_left + reserve) / 2
+    screened = screen(study, base, options, until(halfway))
+    most_kl = min(_KL_PER_BUDGET[goal.budget.metric] * goal.budget.limit for goal in study.goals)
+    rungs = climb(screened.screenings, most_kl)
+    ladder = [study.guarded(combine(study.lossless, rung)) for rung in rungs]
+
+    study.observer.stage("Racing recipes on the real metric")
+    race = Race(study, until(reserve), imagine_data=too_little)
+    likely = race.boldest(ladder, 0.5 if too_little else LIKELY)
+    race.boldest(ladder, POSSIBLE)
+    structure = [option for option in rungs[likely] if not option.profiled] if likely >= 0 else []
+    for branch in screened.branches:
+        # A rival quantizer deserves the same trimming or dropped layers, if it goes with them.
+        if race.has_time() and chance_of(race.enter(combine(branch.recipe, structure))) < LIKELY:
+            race.enter(branch.recipe)
+    one_finalist = forecast.scoring_seconds(study, forecast.confirmation_samples(study))
+    most = 1 if too_little else min(2 + int(_SECONDS_FOR_LONG_SHOTS // one_finalist), _MOST_FINALISTS)
+    return race.finalists(base, most)
+
+
+def _test_in_order(study: Study, finalists: Sequence[Trial], too_little: bool) -> Trial | None:
+    """Stopping at the first that does not pass lets every finalist have the whole 5%."""
+    study.observer.stage("Confirming on samples that the search never saw")
+    passed = None
+    for finalist in finalists:
+        if passed and study.time_left < forecast.confirmation_seconds(study) / 2:
+            break
+        trial = confirm(study, finalist.recipe)
+        if trial.verdict != "pass":
+            return passed or (trial if too_little and trial.verdict == "inconclusive" else None)
+        passed = trial
+    return passed
+
+
+def _is_answer(study: Study, base: Base, trial: Trial) -> bool:
+    """Nobody should pay quality for a gain that the headline timing cannot show."""
+    if trial.status != "ok":
+        return False
+    if trial.verdict == "inconclusive":
+        trial.reason = "There are too few samples to confirm any lossy recipe. This is the best candidate."
+        return True
+    return study.run.objective == "memory" or _is_faster(study, trial.recipe, study.lossless)
+
+
+def _is_faster(study: Study, recipe: Recipe, than: Recipe) -> bool:
+    timing = study.run.timing
+    assert timing
+    slow, fast = (timing.sides[side_of(timing, each) or 0].block_seconds for each in (than, recipe))
+    return speedup(slow, fast).low > 1
+
+
+def _fall_back(study: Study, contender: Trial | None) -> Trial:
+    why = _what_came_closest(study, contender)
+    study.stand_in = REFERENCE  # A lossless recipe must not vouch for itself.
+    answer = confirm(study, study.lossless) if _is_faster(study, study.lossless, REFERENCE) else None
+    if answer is None or answer.verdict != "pass":
+        answer = confirm(study, REFERENCE)
+        answer.verdict = "pass"  # It is the same model, however few the samples.
+    answer.reason = why
+    return answer
+
+
+def _what_came_closest(study: Study, contender: Trial | None) -> str:
+    if contender and contender.verdict == "pass":
+        return f"{contender.recipe.label()} was within the budget, but not measurably faster than this."
+    tried = [trial for trial in study.run.trials if trial.role == "candidate" and trial.checks]
+    if not tried:
+        return "No lossy step was both faster and close enough to the reference to be worth scoring."
+    closest = max(tried, key=lambda trial: (trial.part == "confirmation", chance_of(trial)))
+    worst = max(closest.checks, key=lambda check: check.delta_bound - check.allowed)
+    needs = f", and needs about {worst.samples_needed:,} samples" if worst.samples_needed else ""
+    return (
+        f"No lossy recipe was confirmed. Closest: {closest.recipe.label()}, which changed {worst.metric} by "
+        f"{worst.delta:+.2%} (at most {worst.delta_bound:+.2%}) on {worst.samples:,} {closest.part} samples{needs}."
+    )

@@ -1,0 +1,1 @@
+"""Whole models as fused onnxruntime graphs, written straight from their modules."""

@@ -1,0 +1,70 @@
+"""Timing linear layers alone, on the rows that a workload gives them."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from e2e_eval.kernels.onnx_graph import Graph
+from e2e_eval.runtime.engine.blocks import project
+from e2e_eval.runtime.structure import linear_layers
+
+FEW_ROWS = 48  # Up to here a product waits for its weights; past it, for arithmetic.
+_REPEATS = 7
+
+
+def rows_seen(model: nn.Module, run: Callable[[], object]) -> dict[str, list[int]]:
+    """For each linear layer, the rows of each call that `run` makes."""
+    seen: dict[str, list[int]] = defaultdict(list)
+
+    def watch(name: str) -> Callable[..., None]:
+        return lambda _, inputs: seen[name].append(inputs[0].numel() // inputs[0].shape[-1])
+
+    hooks = [layer.register_forward_pre_hook(watch(name)) for name, layer in linear_layers(model).items()]
+    try:
+        run()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return seen
+
+
+def typical(rows: Iterable[int]) -> list[tuple[int, int]]:
+    """(rows, calls) for the small calls and for the large ones."""
+    sizes: dict[bool, list[int]] = defaultdict(list)
+    for count in rows:
+        sizes[count > FEW_ROWS].append(count)
+    return [(round(statistics.mean(counts)), len(counts)) for counts in sizes.values()]
+
+
+def seconds_in_torch(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> float:
+    """A call, going round like layers so that each is as cold as in use."""
+    x = torch.randn(rows, weight.shape[1], generator=torch.Generator().manual_seed(0)).to(weight)
+    with torch.inference_mode():
+        return _quickest(lambda: [layer(x) for layer in layers]) / len(layers)
+
+
+def seconds_in_engine(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> float:
+    graph, x = Graph(), np.random.default_rng(0).standard_normal((1, rows, weight.shape[1]), np.float32)
+    for index, layer in enumerate(layers):
+        graph.output(f"y{index}", project(graph, graph.input(f"x{index}", x.shape), [layer])[0])
+    session = graph.session(torch.get_num_threads())
+    binding = session.io_binding()
+    for index in range(len(layers)):
+        binding.bind_cpu_input(f"x{index}", x)
+        binding.bind_output(f"y{index}")
+    return _quickest(lambda: session.run_with_iobinding(binding)) / len(layers)
+
+
+def _quickest(run: Callable[[], object]) -> float:
+    """Noise only ever adds time. The second best leaves out one lucky run too."""
+    times = []
+    for _ in range(_REPEATS):
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return sorted(times)[1]

@@ -1,0 +1,4 @@
+description: Whisper base
+checkpoint: openai/whisper-base
+task: transcription
+data: openslr/librispeech_asr:clean:validation

@@ -1,0 +1,4 @@
+description: Whisper small
+checkpoint: openai/whisper-small
+task: transcription
+data: openslr/librispeech_asr:clean:validation

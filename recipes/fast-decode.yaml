@@ -1,0 +1,3 @@
+# A lean greedy loop in place of generate. Lossless.
+steps:
+  - step: fast-decode

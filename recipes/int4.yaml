@@ -1,0 +1,3 @@
+# 4-bit weights in every linear layer.
+steps:
+  - step: int4

@@ -1,0 +1,3 @@
+# The model as fused onnxruntime graphs. Lossless.
+steps:
+  - step: onnx

@@ -1,0 +1,2 @@
+# The unmodified model.
+steps: []
