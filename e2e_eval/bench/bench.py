@@ -133,18 +133,22 @@ class LocalBench:
         return _remember(self._journal, Timing, key, lambda: self._time_together(resolved, samples))
 
     def _time_together(self, recipes: Sequence[Recipe], samples: Sequence[Sample]) -> Timing:
-        self._seat.call("hold", recipes)
-        timing = self._interleave(
-            recipes, [self._seat] * len(recipes), samples, 1, most_blocks=_SEARCH_BLOCKS
-        )
+        fit = self._seat.call("sides_fit", len(recipes), False)
+        self._seat.call("hold", recipes if fit else [])
+        unload = None if fit else lambda _: None  # A worker drops a variant that it does not hold.
+        seats = [self._seat] * len(recipes)
+        timing = self._interleave(recipes, seats, samples, 1, most_blocks=_SEARCH_BLOCKS, unload=unload)
         self._seat.call("hold", [])
         return timing
 
     def _time_apart(self, recipes: Sequence[Recipe], samples: Sequence[Sample]) -> Timing:
+        # Asked, not tried: where the card is full, accelerate would quietly put layers on the CPU.
+        fit = self._model.workload.device == "cpu" or self._seat.call("sides_fit", len(recipes), True)
         self._seat.vacate()  # Its memory is better spent on the sides.
         seats = [Seat(self._launcher, self._welcome) for _ in recipes]
         try:
-            return self._interleave(recipes, seats, samples, 2)
+            unload = None if fit else lambda side: seats[side].vacate()
+            return self._interleave(recipes, seats, samples, 2, unload=unload)
         finally:
             for seat in seats:
                 seat.vacate()
@@ -155,7 +159,7 @@ class LocalBench:
         seats: Sequence[Seat],
         samples: Sequence[Sample],
         warmups: int,
-        **limits: int,
+        **schedule: Any,
     ) -> Timing:
         def take_turn(side: int, block: Sequence[Sample]) -> Turn:
             turn: Turn = seats[side].run("take_turn", recipes[side], block, timeout=self._patience(block))
@@ -165,9 +169,11 @@ class LocalBench:
 
         size = self._model.workload.batch_size
         pool = self._calibration or samples
+        if self._model.workload.device != "cpu":  # cuDNN plans attention anew for each length that it meets.
+            pool = sorted(pool, key=lambda sample: -(sample.seconds or 0))
         warmup = [pool[index % len(pool)] for index in range(warmups * size)]
         return interleave(
-            recipes, take_turn, samples, warmup, size, self._model.hardware, self.observer, **limits
+            recipes, take_turn, samples, warmup, size, self._model.hardware, self.observer, **schedule
         )
 
     def _with_targets(self, samples: Sequence[Sample]) -> Sequence[Sample]:

@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 import torch
 
+from e2e_eval.bench.gpu_telemetry import Reading, read_card
 from e2e_eval.bench.identity import hardware_of, revision_of, versions
 from e2e_eval.bench.turn import Turn, in_batches
 from e2e_eval.records.base import digest
@@ -27,6 +28,7 @@ from e2e_eval.steps.registry import STEPS, step_class
 from e2e_eval.tasks.base import Task
 from e2e_eval.tasks.registry import TASKS
 
+_CARD_SLACK_BYTES = 1 << 30  # For each side: a CUDA context, workspaces, fragmentation.
 _KL_ROWS = 256  # At once: a vocabulary can be large.
 
 
@@ -96,7 +98,7 @@ class Session:
         if recipe.key not in self._variants:
             self._variants = {key: kept for key, kept in self._variants.items() if key in self._held}
             _release_memory()
-            made = build(self.reference, recipe, self.calibration, self.setup.trust_code)
+            made = build(self.reference, recipe, self.calibration, self.setup.trusts(recipe))
             self._variants[recipe.key] = self._variants[made[1].recipe.key] = made
             _release_memory()
         return self._variants[recipe.key]
@@ -120,9 +122,20 @@ class Session:
             latencies.append(time.perf_counter() - started)
             outputs.append(output if task.timed_is_scored else None)
             memory = max(memory, _memory_in_use(variant.device))
+        card = _card_reading(variant.device)
         scored = zip(batches, outputs, strict=True) if task.timed_is_scored else ()
         outcomes = [outcome for batch, output in scored for outcome in task.outcomes(batch, output)]
-        return Turn(latencies, sum(map(task.work, batches)), outcomes, memory, task.unit, task.timed())
+        return Turn(latencies, sum(map(task.work, batches)), outcomes, memory, task.unit, task.timed(), card)
+
+    def sides_fit(self, count: int, apart: bool) -> bool:
+        """Whether the card holds so many sides, each needing the most that this worker has needed."""
+        device = self.reference.device
+        if device.type != "cuda":
+            return True
+        room = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        peak = torch.cuda.max_memory_allocated(device)
+        shared = 0 if apart else min(peak, self.reference.weight_bytes())
+        return shared + count * (peak - shared + _CARD_SLACK_BYTES) <= room
 
     def divergence(self, recipe: Recipe, samples: Sequence[Sample]) -> Divergence:
         batches = in_batches(samples, self.reference.workload.batch_size)
@@ -152,6 +165,10 @@ class Session:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self, *arguments)
+
+
+def _card_reading(device: torch.device) -> Reading:
+    return read_card(str(torch.cuda.get_device_properties(device).uuid)) if device.type == "cuda" else {}
 
 
 def _memory_in_use(device: torch.device) -> int:

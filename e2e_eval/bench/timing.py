@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
+from e2e_eval.bench.gpu_telemetry import drift_warnings, slowest
 from e2e_eval.bench.turn import Turn, in_batches
 from e2e_eval.records.bench import Observer
 from e2e_eval.records.recipe import Recipe
@@ -15,6 +16,10 @@ from e2e_eval.records.trial import Side, Timing
 _MOST_BLOCKS = 32
 _SETTLE_SECONDS = 0.03  # Idle OpenMP threads spin for a while, and would slow the next side.
 _BUSY_CORES = 0.25
+_ONE_BY_ONE = (
+    "The sides do not fit on the GPU together, so they were timed one after the other, "
+    "and a slow spell may have fallen on one alone."
+)
 
 TakeTurn = Callable[[int, Sequence[Sample]], Turn]  # Side, samples.
 
@@ -55,26 +60,40 @@ def interleave(
     hardware: str,
     observer: Observer,
     most_blocks: int = _MOST_BLOCKS,
+    unload: Callable[[int], None] | None = None,
 ) -> Timing:
-    """A B, B A, A B, ...: every side sees every input once."""
+    """A B, B A, A B, ...: every side sees every input once.
+
+    With `unload`, the sides do not fit together: each does every block, and is unloaded before the next.
+    """
     sides = range(len(recipes))
-    warmups = [sum(take_turn(side, warmup).latencies) for side in sides]
     blocks = in_batches(samples, batch_size * math.ceil(len(samples) / batch_size / most_blocks))
+    groups = [[side] for side in sides] if unload else [list(sides)]
     turns: list[list[Turn]] = [[] for _ in sides]
-    load, loads = OtherLoad(), []
-    for index, block in enumerate(blocks):
-        for side in reversed(sides) if index % 2 else sides:
-            time.sleep(_SETTLE_SECONDS)
-            turns[side].append(take_turn(side, block))
-        loads.append(load.since_last())
-        observer.progress("timing", index + 1, len(blocks))
+    warmups: list[float] = []
+    loads = [0.0] * len(blocks)
+    for done, group in enumerate(groups):
+        warmups += [sum(take_turn(side, warmup).latencies) for side in group]
+        load = OtherLoad()
+        for index, block in enumerate(blocks):
+            for side in reversed(group) if index % 2 else group:
+                time.sleep(_SETTLE_SECONDS)
+                turns[side].append(take_turn(side, block))
+            loads[index] = max(loads[index], load.since_last())
+            observer.progress("timing", done * len(blocks) + index + 1, len(groups) * len(blocks))
+        if unload:
+            unload(group[0])
+    cards = [[turn.card for turn in block] for block in zip(*turns, strict=True)]
     return Timing(
         sides=[_side(*each) for each in zip(recipes, turns, warmups, strict=True)],
         unit=turns[0][0].unit,
         timed=turns[0][0].timed,
         hardware=hardware,
-        telemetry=[{"other_cores": cores} for cores in loads],
-        warnings=_busy_warning(sum(loads) / len(loads)),
+        interleaved=len(groups) == 1,
+        telemetry=[{"other_cores": cores, **slowest(card)} for cores, card in zip(loads, cards, strict=True)],
+        warnings=_busy_warning(sum(loads) / len(loads))
+        + drift_warnings([reading for card in cards for reading in card])
+        + [_ONE_BY_ONE] * (len(groups) > 1),
     )
 
 

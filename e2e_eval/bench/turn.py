@@ -1,8 +1,9 @@
 """One side's go at one block of a timing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from e2e_eval.bench.gpu_telemetry import Reading
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.trial import Outcome
 
@@ -15,6 +16,7 @@ class Turn:
     memory: int
     unit: str
     timed: str
+    card: Reading = field(default_factory=dict)  # Taken as the turn ends. Empty without a GPU.
 
 
 def in_batches(samples: Sequence[Sample], size: int) -> list[Sequence[Sample]]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from e2e_eval.kernels import fbgemm, onnx_matmul
+from e2e_eval.kernels import cuda_int4, fbgemm, onnx_matmul
 from e2e_eval.kernels.onnx_graph import Graph
 from e2e_eval.kernels.quantize import Scheme, Tensors
 
@@ -89,5 +89,9 @@ BACKENDS = {
     "fbgemm": Backend(
         lambda scheme, weight: _is_cpu_float(weight) and scheme.block is None and fbgemm.works(scheme.narrow),
         lambda layer: fbgemm.prepare(layer.codes, layer.scales, layer.scheme),
+    ),
+    "cuda": Backend(
+        cuda_int4.runs,
+        lambda layer: cuda_int4.prepare(layer.codes, layer.scales, layer.scheme, layer.in_features),
     ),
 }

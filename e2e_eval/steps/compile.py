@@ -7,6 +7,7 @@ from e2e_eval.errors import StepUnavailable
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.compiled import Compiler
 from e2e_eval.runtime.depth import stacks
+from e2e_eval.runtime.graphs.stepper import GraphStepper
 from e2e_eval.runtime.stateless import StatelessVariant
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.runtime.whisper.decoding import LeanDecoder
@@ -75,8 +76,13 @@ def _parts(variant: Variant) -> dict[str, Methods]:
     }
     if isinstance(variant, WhisperVariant):
         stepper = variant.decoder.stepper if isinstance(variant.decoder, LeanDecoder) else None
+        if isinstance(stepper, GraphStepper):
+            return blocks | {"model.decoder": [(stepper, "advance_one")]}
         lean = isinstance(stepper, WhisperStepper)  # It calls the decoder's parts, never its forward.
         return blocks | {"model.decoder": [(stepper, "step") if lean else (model.model.decoder, "forward")]}
     if isinstance(variant, StatelessVariant) and blocks:
         return blocks
+    graphs = getattr(variant, "stepper", None)
+    if isinstance(graphs, GraphStepper) and variant.workload.mode == "decode":
+        return {"model": [(graphs, "advance_one")]}
     return {"model": [(model, "forward")]}

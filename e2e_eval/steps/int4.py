@@ -1,5 +1,6 @@
 from typing import Literal
 
+from e2e_eval.kernels.cuda import is_ampere_or_later
 from e2e_eval.kernels.quantize import Scheme
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.variant import Variant
@@ -21,6 +22,10 @@ class Int4(LowBit):
 
     @classmethod
     def options(cls, reference: Variant) -> list[Option]:
+        if reference.kind == "causal-lm" and is_ampere_or_later(reference.device):
+            # Its kernel gains only in decoding, and there on every large layer alike.
+            whole = cls(calibrated=True, block=128, rescore=_RESCORED[reference.kind])
+            return [whole.option("weights")] if reference.workload.mode == "decode" else []
         if reference.device.type != "cpu":
             return []
         options = []

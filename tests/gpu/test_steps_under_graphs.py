@@ -10,6 +10,7 @@ from tests import tiny
 pytestmark = pytest.mark.gpu
 FAST = StepSpec.of("fast-decode")
 STEPS = {
+    "int4": StepSpec.of("int4"),
     "nf4": StepSpec.of("nf4"),
     "fp4": StepSpec.of("fp4"),
     "llm-int8": StepSpec.of("llm-int8", threshold=0),

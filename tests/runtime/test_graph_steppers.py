@@ -13,8 +13,10 @@ from e2e_eval.runtime.sites.find import find_sites
 from e2e_eval.runtime.stepper import greedy_on_device
 from e2e_eval.runtime.whisper.decoding import LeanDecoder
 from e2e_eval.runtime.whisper.features import Trim
+from e2e_eval.steps.base import Context
 from e2e_eval.steps.build import build
 from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.compile import Compile
 from tests import tiny
 
 
@@ -28,7 +30,7 @@ class Uncaptured:
 
         def replay(*values):
             assert [value.shape for value in values] == [example.shape for example in examples]
-            return function(*values)
+            return function(*(example.copy_(value) for example, value in zip(examples, values, strict=True)))
 
         return replay
 
@@ -108,3 +110,14 @@ def test_graphs_are_refused_without_a_gpu():
     reference = tiny.reference("llama")
     with pytest.raises(StepUnavailable, match="one CUDA device"):
         build(reference, Recipe.of(StepSpec.of("fast-decode", graphs=True)), Calibration(reference), False)
+
+
+@pytest.mark.parametrize("family", ["llama", "whisper"])
+def test_compile_takes_the_step_that_is_captured(family):
+    variant = tiny.reference(family).clone()
+    if family == "whisper":
+        variant.decoder = LeanDecoder(WhisperGraphs(variant, Uncaptured()))
+    else:
+        variant.stepper = CausalGraphs(variant, Uncaptured())
+    applied = Compile(backend="eager", recompile_limit=1).apply(variant, Context(Calibration(variant)))
+    assert applied.changed and not applied.skipped

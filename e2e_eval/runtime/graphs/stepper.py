@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -56,15 +57,19 @@ def additive_mask(visible: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 class _Graphs:
     """One cache, and a graph for each number of tokens that it may be fed at once."""
 
-    def __init__(
-        self, decoder: FixedDecoder, tokens: torch.Tensor, capacity: int, chunks: list[int], capture: Capture
-    ) -> None:
-        self.decoder, self.rows = decoder, len(tokens)
-        self.positions = torch.arange(capacity, device=tokens.device)
+    def __init__(self, owner: "GraphStepper", rows: int, capacity: int, chunks: list[int]) -> None:
+        self.decoder, self.rows = owner.fixed(rows, capacity), rows
+        self.positions = torch.arange(capacity, device=owner.model.device)
         self.length = self.live = 0
+        zeros = self.positions.new_zeros
+        # The step comes last: by then the cache exists, and a compiler has only one case to see.
         self.graphs = {
-            size: capture(decoder.advance, tokens.new_zeros(self.rows, size), tokens.new_zeros(size))
-            for size in chunks
+            size: owner.capture(
+                self.decoder.advance if size > 1 else partial(owner.advance_one, self.decoder),
+                zeros(rows, size),
+                zeros(size),
+            )
+            for size in reversed(chunks)
         }
 
     def start(
@@ -83,7 +88,7 @@ class _Graphs:
 
     def _feed(self, tokens: torch.Tensor) -> torch.Tensor:
         count = tokens.shape[1]
-        size = next(size for size in self.graphs if size >= count)
+        size = min(size for size in self.graphs if size >= count)
         positions = self.positions.narrow(0, self.length, count)
         self.length += count
         # Padding repeats the last token at its own position, so it writes what is written anyway.
@@ -128,6 +133,12 @@ class GraphStepper(ABC):
     def step(self, tokens: torch.Tensor) -> torch.Tensor:
         return self._current.step(tokens)
 
+    def advance_one(
+        self, decoder: FixedDecoder, tokens: torch.Tensor, positions: torch.Tensor
+    ) -> torch.Tensor:
+        """What the graph of a decode step records. The `compile` step replaces it."""
+        return decoder.advance(tokens, positions)
+
     def forget(self) -> None:
         """Drop the graphs, which go on running the kernels of the time when they were captured."""
         self._captured, self._current = {}, self.eager
@@ -139,7 +150,7 @@ class GraphStepper(ABC):
         tokens = torch.randint(vocabulary, shape, generator=torch.Generator().manual_seed(0))
         tokens, audio = tokens.to(self.model.device), None if audio is None else _filled(audio, rows)
         try:
-            graphs = _Graphs(self.fixed(rows, capacity), tokens, capacity, chunks, self.capture)
+            graphs = _Graphs(self, rows, capacity, chunks)
         except (TypeError, ValueError) as error:  # ALiBi, for one, is built from a mask of another shape.
             raise StepUnavailable(
                 f"This model cannot run in fixed shapes: {error}. {WITHOUT_GRAPHS}"
