@@ -10,6 +10,7 @@ import torch
 
 _CONTRIB = "com.microsoft"
 _INLINE_BYTES = 1024  # Larger constants go to a file: one protobuf holds 2 GB at most.
+_SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU it takes twice as long as its two parts.
 _PAGE = 1 << 16
 
 
@@ -68,7 +69,9 @@ class Graph:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with TemporaryDirectory(prefix="e2e-eval-") as folder:
             path = self._save(Path(folder))
-            return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(
+                str(path), options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED
+            )
 
     def _save(self, folder: Path) -> Path:
         onnx, tensors = self._onnx, []
