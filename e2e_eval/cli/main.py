@@ -37,6 +37,21 @@ def compare(recipe: Annotated[str, _RECIPE], **options: Any) -> None:
     measure("compare", recipe=recipe, **options)
 
 
+@app.command()
+@with_shared_flags()
+def validate(
+    kernel: Annotated[str, typer.Option(help="FILE.py:NAME or hub:ORG/REPO@VERSION:NAME. It is run.")],
+    replace: Annotated[
+        str, typer.Option(help="An operation such as gelu or attention, a module class, or a name pattern.")
+    ],
+    min_speedup: Annotated[float | None, typer.Option(help="The model must get this much faster.")] = None,
+    junit: Annotated[str | None, typer.Option(help="Also write a JUnit XML file.")] = None,
+    **options: Any,
+) -> None:
+    """Judge your own kernel inside the model: its errors, the task's quality, and the speed."""
+    measure("validate", kernel=kernel, replace=replace, min_speedup=min_speedup, junit=junit, **options)
+
+
 @app.command("eval")
 @with_shared_flags(budgets=False)
 def evaluate(recipe: Annotated[str | None, _RECIPE] = None, **options: Any) -> None:

@@ -66,6 +66,7 @@ def open_job(
     observer: Observer | None,
     recipe: Recipe = REFERENCE,
     tuned: Collection[str] = (),
+    kernel: str | None = None,
 ) -> Iterator[Job]:
     """Check all input, then start the work. `arguments` are the command's own, by their flags' names."""
     started, observer = time.monotonic(), observer or Observer()
@@ -76,7 +77,7 @@ def open_job(
             "such as --max-wer-delta 1%."
         )
     preset = preset_for(str(settings.model))
-    setup = settings.setup(preset.checkpoint)
+    setup = settings.setup(preset.checkpoint).model_copy(update={"kernel": kernel})
     extra_metrics = load_metrics(settings.metric)
     with ExitStack() as stack:
         folder = stack.enter_context(run_folder.claimed(settings.out, preset.checkpoint))

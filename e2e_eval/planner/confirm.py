@@ -9,7 +9,7 @@ from e2e_eval.planner.study import Goal, Study
 from e2e_eval.records.recipe import REFERENCE, Recipe
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.trial import Outcome, Timing, Trial
-from e2e_eval.stats.looks import combine, decide
+from e2e_eval.stats.looks import Look, combine, decide
 from e2e_eval.stats.metrics import aggregate, identical
 from e2e_eval.stats.speed import speed_of
 
@@ -17,14 +17,17 @@ _HEADLINE_SECONDS = 15.0  # Of the reference.
 _MOST_TIMED = 512
 
 
-def confirm(study: Study, recipe: Recipe, lossless: bool = False) -> Trial:
-    """`lossless` says so of a recipe whose steps do not: a kernel that was bitwise equal."""
+def confirm(study: Study, recipe: Recipe, lossless: bool = False, looks: Sequence[Look] = ()) -> Trial:
+    """`lossless` says so of a recipe whose steps do not: a kernel that was bitwise equal.
+
+    `looks` replaces the planned ones.
+    """
 
     def paired(trial: Trial, goal: Goal, count: int) -> tuple[list[Outcome], list[Outcome]]:
         samples = goal.parts.confirmation[:count]
         found = study.score(trial.recipe, samples)
         if goal.parts is study.parts and count > trial.samples:
-            trial.samples, trial.outcomes = count, found
+            trial.samples, trial.outcomes = len(found), found
         return study.expected(goal.parts, samples), found
 
     def measure(trial: Trial) -> None:
@@ -32,7 +35,7 @@ def confirm(study: Study, recipe: Recipe, lossless: bool = False) -> Trial:
         risk = study.risk(trial.recipe, lossless or trial.built.lossless)
         for goal in study.goals:
             trial.checks.append(
-                decide(goal.budget, study.looks(goal, risk), risk, partial(paired, trial, goal))
+                decide(goal.budget, looks or study.looks(goal, risk), risk, partial(paired, trial, goal))
             )
         trial.metrics, trial.verdict = aggregate(trial.outcomes), combine(trial.checks)
 

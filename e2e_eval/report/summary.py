@@ -57,7 +57,7 @@ def _gain(ratio: float, interval: tuple[float, float] | None, other: str) -> str
 def _quality(run: Run, result: Result) -> Iterator[str]:
     if result.budgets and not facts.keeps_reference(run):
         for check in result.budgets:
-            yield _budget(check, name_verdict=len(result.budgets) > 1)
+            yield budget_line(check, name_verdict=len(result.budgets) > 1)
             if check.verdict == "inconclusive":
                 yield _what_would_settle(check, facts.sample_noun(run))
     elif result.metrics and not run.setup.random_weights:
@@ -67,7 +67,7 @@ def _quality(run: Run, result: Result) -> Iterator[str]:
         )
 
 
-def _budget(check: BudgetCheck, name_verdict: bool) -> str:
+def budget_line(check: BudgetCheck, name_verdict: bool = False) -> str:
     metric = check.metric
     unit = "%" if metric == "perplexity" else ""
     before, after = (figures.metric_value(metric, value) for value in (check.reference, check.value))

@@ -10,7 +10,7 @@ from torch import nn
 
 from e2e_eval.runtime.patterns import select
 from e2e_eval.runtime.sites.operations import OPERATIONS
-from e2e_eval.runtime.sites.site import Found, Site
+from e2e_eval.runtime.sites.site import Found, Function, Site
 from e2e_eval.runtime.structure import SWAPPED
 
 _FUNCTION_NAMES = {"attention": "scaled_dot_product_attention"}
@@ -74,7 +74,7 @@ def _plain_calls(model: nn.Module, operation: str, reached: set[str]) -> dict[st
     missed = {}
     for name, module in model.named_modules():
         if name not in reached and not hasattr(module, function) and not hasattr(module, SWAPPED):
-            count = _mentions(type(module), function)
+            count = _mentions(type(module).forward, function)
             for call in range(1, count + 1):
                 place = f"{name or 'model'}, call {call} of {count}"
                 missed[place] = f"{type(module).__name__}.forward calls {function} as a plain function"
@@ -82,8 +82,8 @@ def _plain_calls(model: nn.Module, operation: str, reached: set[str]) -> dict[st
 
 
 @cache
-def _mentions(kind: type[nn.Module], function: str) -> int:
-    code = getattr(inspect.unwrap(kind.forward), "__code__", None)
+def _mentions(forward: Function, function: str) -> int:
+    code = getattr(inspect.unwrap(forward), "__code__", None)
     loads = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
     return (
         sum(op.opname in loads and op.argval == function for op in dis.get_instructions(code)) if code else 0

@@ -106,7 +106,7 @@ class Fitted:
 
     def _match(self, parameters: list[Parameter]) -> None:
         names = self.twin.names
-        known = {p.name: name for p in parameters if (name := _ALIASES.get(p.name, p.name)) in names}
+        known = {p.name: meant for p in parameters if (meant := _ALIASES.get(p.name, p.name)) in names}
         for index, parameter in enumerate(parameters):
             name, needed = known.get(parameter.name), parameter.default is Parameter.empty
             if parameter.kind is Parameter.VAR_POSITIONAL:

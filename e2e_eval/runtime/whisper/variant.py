@@ -97,7 +97,7 @@ class WhisperVariant(Variant):
             raise NotImplementedError("this engine gives no logits")
         forced = torch.tensor([tokens], device=self.device)
         features = self._features([clip], self._window([clip]))
-        if self.decoder:
+        if isinstance(self.decoder, LeanDecoder):
             logits = self.decoder.stepper.start(forced, 0, features, every_position=True)
         else:  # The model's own forward, as under `generate`, so that a swapped module runs.
             encoded = (self.encode(features),) if self.trim or self.encoder else None

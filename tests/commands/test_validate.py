@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from e2e_eval.cli.main import app
+from e2e_eval.planner.validate import speed_verdict
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.setup import Setup
+from e2e_eval.records.verdict import Speedup
+from e2e_eval.testing import assert_within_budget
+from tests import tiny
+
+KERNELS = Path(__file__).parents[1] / "sample_kernels.py"
+
+
+@pytest.fixture
+def validate(tmp_path):
+    def run(name, *more, target="gelu"):
+        arguments = "validate --data builtin --max-ppl-delta 1% --mode prefill --window 32 --max-tokens 900"
+        arguments = [*arguments.split(), "--json", "--threads", "1", "--model", str(tiny.folder("gpt2"))]
+        arguments += ["--kernel", f"{KERNELS}:{name}", "--replace", target, "--out", str(tmp_path / "run")]
+        done = CliRunner().invoke(app, [*arguments, "--junit", str(tmp_path / "junit.xml"), *more])
+        cases = ElementTree.parse(tmp_path / "junit.xml").iter("testcase")
+        return done.exit_code, json.loads(done.stdout), {case.get("name"): not len(case) for case in cases}
+
+    return run
+
+
+def test_a_sound_kernel_holds_its_budget_and_misses_an_impossible_speedup(validate, tmp_path):
+    status, result, passed = validate("tanh_form", "--min-speedup", "1000")
+    assert (status, result["verdict"]) == (1, "fail")
+    assert "below --min-speedup 1000" in result["reason"]
+    assert passed == {"kernel": True, "perplexity budget": True, "speed-up": False}
+    assert result["kernel"]["calls"] == 9 and result["recipe"][0]["hash"]
+    assert "Error by layer" in (tmp_path / "run" / "report.html").read_text()
+    assert not json.loads((tmp_path / "run" / "run.json").read_text())["setup"]["trust_code"]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("aborts", "SIGABRT"), ("hangs", "time limit of 1 s")])
+def test_a_crash_or_a_hang_is_a_fail_with_a_report(validate, tmp_path, name, cause):
+    before = set(psutil.Process().children(recursive=True))
+    status, result, passed = validate(name, "--timeout", "1s")
+    assert (status, passed) == (1, {"kernel": False})
+    assert cause in result["reason"]
+    assert cause in (tmp_path / "run" / "report.html").read_text()
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_a_target_that_matches_nothing_is_bad_input(validate):
+    status, result, passed = validate("silu", target="silu")
+    assert (status, passed) == (2, {"kernel": False})
+    assert "Operations: gelu, softmax, layer_norm, linear, attention" in result["error"]
+
+
+def test_the_pytest_helper_names_the_shapes_of_a_kernel_that_the_task_fails(tmp_path):
+    clips = tiny.speech_folder(tmp_path / "clips", 24)
+    (clips / "metadata.csv").unlink()  # The reference's own words are then the targets.
+    with pytest.raises(AssertionError, match=r"(?s)FAIL.*large on inputs of shape \[1, 1, 128\].*small on"):
+        assert_within_budget(
+            tiny.folder("whisper"),
+            clips,
+            kernel=f"{KERNELS}:wrong_for_one_row",
+            replace="gelu",
+            max_wer_delta="1%",
+            language="en",
+            threads=1,
+            out=tmp_path / "run",
+        )
+
+
+def test_naming_a_kernel_trusts_that_kernel_alone_and_is_not_stored():
+    setup = Setup(model="any", kernel="mine.py:f")
+    mine, other = ({"step": "kernel", "kernel": name} for name in ("mine.py:f", "other.py:f"))
+    assert setup.trusts(Recipe.of(mine, "loop-guard"))
+    assert not any(setup.trusts(Recipe.of(*steps)) for steps in ([other], [mine, other], [mine, "x.py:Step"]))
+    assert not Setup.model_validate_json(setup.model_dump_json()).trusts(Recipe.of(mine))
+
+
+@pytest.mark.parametrize(("least", "verdict"), [(1.05, "pass"), (1.2, "inconclusive"), (1.4, "fail")])
+def test_min_speedup_goes_by_the_interval(least, verdict):
+    assert speed_verdict(Speedup(ratio=1.2, low=1.1, high=1.3), least) == verdict
