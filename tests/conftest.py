@@ -20,6 +20,22 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def in_process(monkeypatch, tmp_path):
+    """Commands run their workers in this process, with an empty cache, in `tmp_path`.
+
+    Returns the launcher, whose `calls` lists all that was asked of its workers.
+    """
+    from tests.fake_workers import InProcessLauncher
+
+    launcher = InProcessLauncher()
+    monkeypatch.setattr("e2e_eval.commands.job.LocalLauncher", lambda *_: launcher)
+    monkeypatch.setattr("e2e_eval.bench.timing._SETTLE_SECONDS", 0)
+    monkeypatch.setenv("E2E_EVAL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    return launcher
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
         pytest.skip("slow: run it with -m slow")

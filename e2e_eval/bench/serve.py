@@ -8,8 +8,9 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from e2e_eval.errors import UserError, VariantFailure
 
@@ -61,26 +62,31 @@ def _end(process_id: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(process_id, 0)[1])
 
 
+class Server:
+    """Answers calls on one `Session`. An error is an answer too, of a type that any process can read."""
+
+    def answer(self, method: str, arguments: Sequence[Any]) -> Any:
+        try:
+            if method != "open":
+                return getattr(self._session, method)(*arguments)
+            from e2e_eval.bench.session import Session
+
+            self._session = Session(*arguments)
+            return None
+        except (UserError, VariantFailure) as error:
+            return error
+        except Exception as error:
+            traceback.print_exc()
+            return VariantFailure(f"{type(error).__name__}: {str(error).strip()[:400]}")
+
+
 def _work(descriptor: int) -> NoReturn:
     try:
         faulthandler.enable()
         os.set_inheritable(descriptor, False)
-        from e2e_eval.bench.session import Session
-
-        connection, session = Connection(descriptor), None
+        connection, server = Connection(descriptor), Server()
         while True:
-            method, arguments = connection.recv()
-            try:
-                if method == "open":
-                    session, answer = Session(*arguments), None
-                else:
-                    answer = getattr(session, method)(*arguments)
-            except (UserError, VariantFailure) as error:
-                answer = error
-            except Exception as error:
-                traceback.print_exc()
-                answer = VariantFailure(f"{type(error).__name__}: {str(error).strip()[:400]}")
-            connection.send(answer)
+            connection.send(server.answer(*connection.recv()))
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:

@@ -1,0 +1,38 @@
+"""Workers that live in the test's own process: no start-up cost, and no shelter from a real crash or hang."""
+
+import pickle
+
+import torch
+
+from e2e_eval.bench.serve import Server
+from e2e_eval.errors import VariantFailure
+
+
+class InProcessWorker:
+    def __init__(self, calls):
+        self.server, self.calls = Server(), calls
+
+    def call(self, method, *arguments, timeout=None):
+        self.calls.append((method, *arguments))
+        threads = torch.get_num_threads()
+        answer = self.server.answer(method, pickle.loads(pickle.dumps(arguments)))
+        torch.set_num_threads(threads)
+        if isinstance(answer, VariantFailure):
+            self.close()
+        if isinstance(answer, Exception):
+            raise answer
+        return pickle.loads(pickle.dumps(answer))
+
+    def close(self):
+        self.server = None
+
+
+class InProcessLauncher:
+    def __init__(self, name="this process"):
+        self.name, self.calls = name, []
+
+    def launch(self):
+        return InProcessWorker(self.calls)
+
+    def close(self):
+        pass
