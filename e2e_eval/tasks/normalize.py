@@ -13,7 +13,8 @@ UNSPACED_LANGUAGES = frozenset({"zh", "yue", "ja", "th", "lo", "my", "km", "bo"}
 def normalizer_for(language: str | None, spellings: Mapping[str, str]) -> tuple[str, Callable[[str], str]]:
     """Its name, and the function."""
     if language in (None, "en"):
-        return "Whisper's English normalizer", EnglishTextNormalizer(dict(spellings))
+        english = EnglishTextNormalizer(dict(spellings))
+        return "Whisper's English normalizer", lambda text: english(text.replace("’", "'"))
     if language in UNSPACED_LANGUAGES:
         return "lower case, no punctuation or spaces", lambda text: "".join(plain_words(text).split())
     return "lower case, no punctuation, combining marks kept", plain_words

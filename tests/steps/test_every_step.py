@@ -30,6 +30,9 @@ MUST_APPLY = {
     "fast-decode": CAUSAL | {"whisper"},
     "loop-guard": {"whisper"},
     "compile": EVERY,
+    "int8": EVERY,
+    "int4": EVERY,
+    "onnx": EVERY - {"qwen2-sliding"},
 }
 SETTINGS = {
     "trim-audio": {"min_seconds": 1, "pad_seconds": 0.2},

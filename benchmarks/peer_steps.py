@@ -1,0 +1,126 @@
+"""What a user would pick instead, each used as its own docs advise, and dressed as a step for the bench."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from e2e_eval.runtime.loading import KINDS
+from e2e_eval.runtime.transcript import Transcript
+from e2e_eval.steps.base import Applied, Context, Phase, Step
+
+
+class Peer(Step):
+    phase = Phase.ENGINE
+
+
+class FasterWhisper(Peer):
+    """int8, greedy, no temperature fallback and no timestamps; batches through its batched pipeline."""
+
+    def apply(self, variant: Any, context: Context) -> Applied:
+        from ctranslate2.converters import TransformersConverter
+        from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+        with TemporaryDirectory() as folder:
+            copied = ["tokenizer.json", "preprocessor_config.json"]
+            TransformersConverter(variant.model.name_or_path, copy_files=copied).convert(folder, force=True)
+            model = WhisperModel(
+                folder, device="cpu", compute_type="int8", cpu_threads=variant.workload.threads
+            )
+        settings = {"language": variant.workload.language, "beam_size": 1, "temperature": 0}
+        rate, pipeline = variant.sampling_rate, BatchedInferencePipeline(model)
+
+        def alone(clip: np.ndarray) -> str:
+            segments, _ = model.transcribe(clip, without_timestamps=len(clip) <= 30 * rate, **settings)
+            return "".join(segment.text for segment in segments)
+
+        def together(clips: Sequence[np.ndarray]) -> list[str]:
+            ends = np.cumsum([len(clip) for clip in clips]) / rate
+            spans = [
+                {"start": end - len(clip) / rate, "end": end} for clip, end in zip(clips, ends, strict=True)
+            ]
+            segments, _ = pipeline.transcribe(
+                np.concatenate(clips), clip_timestamps=spans, batch_size=len(clips), **settings
+            )
+            texts = [""] * len(clips)
+            for segment in segments:
+                texts[min(np.searchsorted(ends, segment.start + 0.05), len(clips) - 1)] += segment.text
+            return texts
+
+        def transcribe(clips: Sequence[np.ndarray]) -> list[Transcript]:
+            short = [clip for clip in clips if len(clip) <= 30 * rate]
+            texts = iter(together(short) if len(short) > 1 else map(alone, short))
+            return [Transcript(next(texts) if len(clip) <= 30 * rate else alone(clip)) for clip in clips]
+
+        variant.transcribe = transcribe
+        return Applied(["model"])
+
+
+class OnnxRuntimeInt8(Peer):
+    """A BERT-like classifier: exported with eager attention, fused by its optimizer, then dynamic int8."""
+
+    def apply(self, variant: Any, context: Context) -> Applied:
+        import onnx
+        import onnxruntime
+        from onnxruntime.quantization import quantize_dynamic
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        model, config = variant.model, variant.model.config
+        model.set_attn_implementation("eager")
+        example = dict(variant.prepare(["a short one", "and a rather longer sentence"]))
+        example = {name: example[name] for name in ("input_ids", "attention_mask")}
+        with TemporaryDirectory() as folder:
+            plain, fused, small = (str(Path(folder) / f"{name}.onnx") for name in ("plain", "fused", "small"))
+            axes = {name: {0: "batch", 1: "length"} for name in example}
+            torch.onnx.export(
+                _Logits(model).eval(),
+                tuple(example.values()),
+                plain,
+                input_names=list(example),
+                dynamic_axes=axes,
+                opset_version=17,
+                dynamo=False,
+            )
+            optimized = optimize_model(plain, "bert", config.num_attention_heads, config.hidden_size)
+            optimized.save_model_to_file(fused)
+            quantize_dynamic(fused, small, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = variant.workload.threads
+            session = onnxruntime.InferenceSession(small, options, providers=["CPUExecutionProvider"])
+
+        def engine(**inputs: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(session.run(None, {name: inputs[name].numpy() for name in example})[0])
+
+        variant.engine, variant.torch_threads = engine, 1
+        fusions = {name: count for name, count in optimized.get_fused_operator_statistics().items() if count}
+        return Applied(["model"], note=f"fused {fusions}")
+
+
+class _Logits(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+class BitsAndBytesNf4(Peer):
+    """`from_pretrained` with `load_in_4bit`."""
+
+    def apply(self, variant: Any, context: Context) -> Applied:
+        config = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+        )
+        loader = getattr(transformers, KINDS[variant.kind][1])
+        variant.model = loader.from_pretrained(
+            variant.model.name_or_path,
+            quantization_config=config,
+            dtype=variant.dtype,
+            device_map=variant.workload.device,
+        )
+        return Applied(["model"])

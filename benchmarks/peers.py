@@ -1,0 +1,75 @@
+"""Time a search's winner beside the unmodified model and its peers, interleaved on the same samples.
+
+    python -m benchmarks.peers RUN [--batch-size 8] [--samples 96]
+
+Needs the `benchmarks` extra. The samples come from the part that confirmed the winner.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.floor import floor
+from e2e_eval.commands.job import open_job
+from e2e_eval.commands.settings import Settings
+from e2e_eval.records.recipe import REFERENCE, Recipe
+from e2e_eval.records.run import Run
+from e2e_eval.stats.metrics import aggregate
+from e2e_eval.stats.speed import speed_of
+
+_STEPS = Path(__file__).with_name("peer_steps.py")
+PEERS = {
+    "whisper": ["FasterWhisper", "BitsAndBytesNf4"],
+    "text-classifier": ["OnnxRuntimeInt8", "BitsAndBytesNf4"],
+}
+_FLOOR_SAMPLES = 8
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--batch-size", type=int, default=1)
+    parser.add_argument("--samples", type=int, default=96)
+    parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
+    arguments = parser.parse_args()
+    run = Run.open(arguments.run)
+    peers = [name for name in PEERS.get(run.model.kind, ["BitsAndBytesNf4"]) if name not in arguments.without]
+    workload = run.model.workload.model_dump() | {"batch_size": arguments.batch_size}
+    with TemporaryDirectory() as folder:
+        settings = Settings(
+            run.model.name,
+            run.data[0].source,
+            run.data[0].task,
+            seed=run.setup.seed,
+            out=folder,
+            trust_code=True,
+            **workload,
+        )
+        with open_job("eval", settings, {}, None) as job:
+            by_id = {sample.id: sample for sample in job.dataset.samples}
+            job.bench.calibrate_on([by_id[name] for name in run.calibration])
+            samples = [by_id[outcome.id] for outcome in run.trials[run.answer].outcomes[: arguments.samples]]
+            sides = {"unmodified": REFERENCE, "winner": run.answer_recipe}
+            sides |= {name: Recipe.of(f"{_STEPS}:{name}") for name in peers}
+            timing = job.bench.time(list(sides.values()), samples, fresh=True)
+            first = max(_FLOOR_SAMPLES, arguments.batch_size)
+            least, rates = job.bench.call(floor, run.answer_recipe, samples[:first])
+            notes = [change.note for name in peers for change in job.bench.build(sides[name]).changes]
+
+    print(f"{run.model.name}, {timing.hardware}, {timing.timed}, {len(samples)} samples")
+    print("| | over the unmodified model | the winner over it | quality |\n|---|---|---|---|")
+    for index, (name, side) in enumerate(zip(sides, timing.sides, strict=True)):
+        gains = (speed_of(timing, index).speedup, speed_of(timing, 1, index).speedup)
+        cells = [f"{gain.ratio:.2f}x [{gain.low:.2f}, {gain.high:.2f}]" for gain in gains]
+        quality = ", ".join(f"{metric} {value:.2%}" for metric, value in aggregate(side.outcomes).items())
+        print(f"| {name} | {' | '.join(cells)} | {quality} |")
+    taken = sum(timing.sides[1].latencies[: first // arguments.batch_size])
+    print(
+        f"The winner takes {taken / least:.1f} times its floor, at {rates['float32'] / 1e9:.0f} GFLOP/s in float32, "
+        f"{rates['int8'] / 1e9:.0f} GOP/s in int8 and {rates['bytes'] / 1e9:.0f} GB/s."
+    )
+    print(*filter(None, [*notes, *timing.warnings]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

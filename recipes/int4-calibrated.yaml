@@ -1,0 +1,4 @@
+# 4-bit weights, rounded with error compensation on calibration samples.
+steps:
+  - step: int4
+    calibrated: true

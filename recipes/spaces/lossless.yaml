@@ -1,0 +1,2 @@
+# Only steps that keep the arithmetic.
+only: [fast-decode, onnx, attention, compile]

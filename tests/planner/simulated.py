@@ -1,0 +1,128 @@
+"""A transcriber that exists only as numbers, on a clock that only its work moves."""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+from e2e_eval.errors import StepUnavailable, VariantFailure
+from e2e_eval.planner.study import Goal, Parts, Study
+from e2e_eval.records.recipe import StepSpec
+from e2e_eval.records.run import DataInfo, Run
+from e2e_eval.records.sample import Sample
+from e2e_eval.records.setup import ModelInfo, Setup, Workload
+from e2e_eval.records.trial import Built, Divergence, Option, Outcome, Scored, Side, Timing
+from e2e_eval.records.verdict import Budget
+
+WORDS = 20
+
+
+@dataclass(frozen=True)
+class Effect:
+    speed: float
+    harm: float = 0.0  # Added WER.
+    lossless: bool = False
+    axis: str | None = None
+    size: float = 1.0
+    unseen_harm: float = 0.0  # Added only on confirmation samples.
+    crashes: bool = False
+    refuses: str | None = None
+
+
+@dataclass
+class SimulatedBench:
+    effects: dict[str, Effect]
+    now: float = 0.0
+    asked: list = field(default_factory=list)
+    scored: set = field(default_factory=set)
+
+    def _effects(self, recipe):
+        return [self.effects[spec.step] for spec in recipe.steps if spec.step != "loop-guard"]
+
+    def options(self):
+        return [
+            Option(axis=effect.axis or name, steps=(StepSpec.of(name),), lossless=effect.lossless)
+            for name, effect in self.effects.items()
+        ]
+
+    def build(self, recipe):
+        effects = self._effects(recipe)
+        if any(recipe.has(effect.refuses) for effect in effects):
+            raise StepUnavailable("those two do not go together")
+        lossless = all(effect.lossless for effect in effects) and not recipe.has("loop-guard")
+        return Built(
+            recipe=recipe, lossless=lossless, weight_bytes=int(1e8 * math.prod(e.size for e in effects))
+        )
+
+    def profile(self, base, options, samples):
+        raise AssertionError("no simulated option is profiled")
+
+    def divergence(self, recipe, samples):
+        self.asked += [("tuning", sample.id) for sample in samples]
+        return Divergence(kl=3 * sum(effect.harm for effect in self._effects(recipe)), top_agreement=1)
+
+    def _seconds(self, recipe):
+        if any(effect.crashes for effect in self._effects(recipe)):
+            raise VariantFailure("the process was killed by SIGSEGV")
+        return 1 / math.prod(effect.speed for effect in self._effects(recipe))
+
+    def _outcome(self, recipe, sample):
+        unseen = sample.id.startswith("confirmation")
+        harm = sum(effect.harm + unseen * effect.unseen_harm for effect in self._effects(recipe))
+        draw = random.Random(sample.id)
+        edits = draw.randrange(4) + sum(draw.random() < harm for _ in range(WORDS))
+        return Outcome(id=sample.id, output=str(edits), scores={"wer": (edits, WORDS)})
+
+    def score(self, recipe, samples):
+        new = {(recipe.key, sample.id) for sample in samples} - self.scored
+        self.now += len(new) * self._seconds(recipe)
+        self.scored |= new
+        self.asked += [(recipe.label(), sample.id) for sample in samples]
+        return Scored(outcomes=[self._outcome(recipe, sample) for sample in samples])
+
+    def time(self, recipes, samples, fresh=False):
+        noise, sides = random.Random(len(self.asked)), []
+        self.asked += [("headline" if fresh else "tuning", sample.id) for sample in samples]
+        for recipe in recipes:
+            seconds = [self._seconds(recipe) * noise.uniform(0.99, 1.01) for _ in samples]
+            outcomes = [self._outcome(recipe, sample) for sample in samples]
+            self.now += sum(seconds)
+            sides.append(
+                Side(
+                    recipe=recipe,
+                    block_seconds=seconds,
+                    latencies=seconds,
+                    work=len(samples),
+                    outcomes=outcomes,
+                )
+            )
+        return Timing(sides=sides, unit="samples", hardware="simulated")
+
+
+def study_of(effects, confirmation=1000, limit=0.01, objective="throughput", **settings):
+    def part(name, count):
+        return [
+            Sample(f"{name} {index}", f"{name} {index}", target="word " * WORDS) for index in range(count)
+        ]
+
+    bench = SimulatedBench(effects)
+    parts = Parts(
+        "transcription", part("calibration", 12), part("search", 200), part("confirmation", confirmation)
+    )
+    facts = {
+        "name": "simulated",
+        "revision": "0",
+        "architecture": "",
+        "hardware": "simulated",
+        "versions": {},
+    }
+    run = Run(
+        command="search",
+        command_line="",
+        started="",
+        objective=objective,
+        setup=Setup(model="simulated"),
+        model=ModelInfo(kind="whisper", parameters=1, workload=Workload(), token_cap=448, **facts),
+        data=[DataInfo(source="", task="transcription", fingerprint="", samples=1, labelled=True)],
+    )
+    goals = [Goal(Budget(metric="wer", limit=limit), parts)]
+    return Study(bench, run, parts, goals, clock=lambda: bench.now, **settings)

@@ -1,0 +1,125 @@
+import pytest
+
+from e2e_eval.planner.compare import compare
+from e2e_eval.planner.ladder import climb, combine
+from e2e_eval.planner.result import conclude
+from e2e_eval.planner.search import search
+from e2e_eval.records.recipe import Recipe, StepSpec
+from e2e_eval.records.trial import Option, Screening
+from tests.planner.simulated import Effect, study_of
+
+LEAN = {"lean": Effect(1.5, lossless=True, axis="runtime")}
+USUAL = LEAN | {"mild": Effect(2, 0.001), "harsh": Effect(2, 0.04), "slow": Effect(0.5)}
+
+
+def searched(effects, **settings):
+    study = study_of(effects, **settings)
+    return study, conclude(study, search(study, study.bench.options()), "")
+
+
+def steps(result):
+    return {step["step"] for step in result.recipe}
+
+
+def test_the_winner_is_the_fastest_recipe_within_the_budget():
+    _, result = searched(USUAL)
+    assert (result.verdict, steps(result)) == ("pass", {"lean", "mild", "loop-guard"})
+    assert result.speedup == pytest.approx(3, rel=0.02)
+    assert result.speedup_over_lossless == pytest.approx(2, rel=0.02)
+    assert result.budgets[0].delta_bound <= 0.01
+
+
+def test_a_loose_budget_gives_a_bolder_answer():
+    _, result = searched(USUAL, limit=0.08)
+    assert (result.verdict, steps(result)) == ("pass", {"lean", "mild", "harsh", "loop-guard"})
+
+
+def test_nothing_is_tuned_on_confirmation_samples_and_the_headline_sees_no_others():
+    study, _ = searched(USUAL)
+    parts = {
+        purpose: {name.split()[0] for why, name in study.bench.asked if why == purpose}
+        for purpose in ("tuning", "headline")
+    }
+    assert parts == {"tuning": {"calibration", "search"}, "headline": {"confirmation"}}
+
+
+def test_with_every_candidate_over_budget_the_reference_is_the_answer():
+    _, result = searched({"harsh": Effect(2, 0.04)})
+    assert (result.verdict, result.recipe) == ("pass", [])
+    assert "harsh" in result.reason
+
+
+def test_a_recipe_that_only_looked_good_gives_way_to_the_lossless_one():
+    _, result = searched(LEAN | {"lucky": Effect(3, unseen_harm=0.03)})
+    assert (result.verdict, steps(result)) == ("pass", {"lean"})
+    assert "lucky" in result.reason
+
+
+def test_no_finalist_is_tested_after_one_that_did_not_pass():
+    effects = {"first": Effect(2, 0.0005, unseen_harm=0.03), "second": Effect(1.5, 0.005)}
+    study, result = searched(effects)
+    tested = [trial for trial in study.run.trials if trial.part == "confirmation" and trial.recipe.steps]
+    assert [trial.verdict for trial in tested] == ["fail"]
+    assert result.recipe == []
+
+
+def test_too_little_data_names_the_best_candidate_and_the_data_needed():
+    _, result = searched(USUAL, confirmation=30)
+    assert (result.verdict, steps(result)) == ("inconclusive", {"lean", "mild", "loop-guard"})
+    assert result.budgets[0].samples_needed > 300
+
+
+def test_a_crash_is_one_failed_trial():
+    study, result = searched(USUAL | {"broken": Effect(9, crashes=True)})
+    (failed,) = [trial for trial in study.run.trials if trial.status == "failed"]
+    assert failed.recipe.has("broken")
+    assert "SIGSEGV" in failed.reason
+    assert steps(result) == {"lean", "mild", "loop-guard"}
+
+
+def test_a_stand_in_that_differs_from_the_reference_is_replaced_by_it():
+    study = study_of({"lean": Effect(1.5, 0.02, lossless=True), "mild": Effect(2, 0.0005)})
+    trial = compare(study, Recipe.of("lean", "mild"))
+    assert trial.verdict == "fail"  # Against the stand-in, it would have passed.
+    assert "the reference itself was scored" in study.run.path_checks[0]
+
+
+def test_a_rival_engine_wins_without_the_lossless_steps_that_it_refuses():
+    _, result = searched(LEAN | {"engine": Effect(5, 0.0005, axis="runtime", refuses="lean")})
+    assert steps(result) == {"engine", "loop-guard"}
+
+
+def test_a_time_limit_keeps_time_to_confirm():
+    unlimited, _ = searched(USUAL, limit=0.03)
+    limit = 0.85 * unlimited.bench.now
+    study, result = searched(USUAL, limit=0.03, deadline=limit)
+    assert study.bench.now <= limit
+    assert result.verdict == "pass"
+
+
+def test_the_memory_objective_takes_a_slower_smaller_recipe():
+    _, result = searched({"fast": Effect(2), "small": Effect(0.8, size=0.3)}, objective="memory")
+    assert steps(result) == {"small", "loop-guard"}
+
+
+def test_without_the_guard_one_clip_may_cost_the_token_cap():
+    trial = compare(study_of(USUAL, loop_guard=False), Recipe.of("mild"))
+    assert (trial.verdict, trial.checks[0].damage) == ("inconclusive", 448)
+
+
+def option(layer, bits):
+    return Option(axis=layer, steps=(StepSpec.of(f"int{bits}", layers=[layer]),), profiled=True)
+
+
+def test_the_ladder_takes_sensitive_layers_last_and_one_precision_for_each():
+    screenings = [
+        Screening(option=option("robust", 8), time_saved=0.2, kl=0.001),
+        Screening(option=option("robust", 4), time_saved=0.3, kl=0.5),
+        Screening(option=option("touchy", 8), time_saved=0.2, kl=0.01),
+        Screening(option=option("touchy", 4), time_saved=0.3, kl=5.0),
+    ]
+    assert [combine(Recipe(), rung).label() for rung in climb(screenings, most_kl=1)] == [
+        "int8(layers=robust)",
+        "int8(layers=robust touchy)",
+        "int4(layers=robust), int8(layers=touchy)",
+    ]

@@ -1,0 +1,98 @@
+import pytest
+import torch
+
+from e2e_eval.errors import StepUnavailable
+from e2e_eval.kernels.lowbit import QuantizedLinear
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.runtime.patterns import select, summarize
+from e2e_eval.runtime.structure import linear_layers
+from e2e_eval.steps.build import build
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.layer_groups import layer_groups
+from tests import tiny
+from tests.steps.probing import built, logits
+
+
+def quantized(variant):
+    return {name for name, part in variant.model.named_modules() if isinstance(part, QuantizedLinear)}
+
+
+def test_conv1d_and_a_tied_head_are_converted_and_the_embedding_is_left_alone():
+    reference = tiny.reference("gpt2")
+    variant, _ = built(reference, "int4")
+    assert quantized(variant) == set(linear_layers(reference.model))
+    assert torch.equal(variant.model.transformer.wte.weight, reference.model.transformer.wte.weight)
+
+
+def test_a_resolved_recipe_names_its_back_end_and_layers_and_builds_the_same_variant():
+    reference = tiny.reference("whisper")
+    variant, made = built(reference, {"step": "int8", "exclude": "*.fc2"})
+    assert quantized(variant) == {name for name in linear_layers(reference.model) if not name.endswith("fc2")}
+    assert all(spec.settings["backend"] != "auto" and spec.settings["layers"] for spec in made.recipe.steps)
+    again, remade = built(reference, *made.recipe.steps)
+    assert remade.recipe == made.recipe
+    assert torch.equal(logits(again), logits(variant))
+
+
+def test_calibration_without_samples_says_so():
+    reference = tiny.reference("llama")
+    with pytest.raises(StepUnavailable, match="calibrated on samples"):
+        build(reference, Recipe.of({"step": "int4", "calibrated": True}), Calibration(reference), False)
+
+
+@pytest.mark.parametrize("family", ["whisper", "llama", "gpt2", "wav2vec2", "vit"])
+def test_the_engine_runs_mixed_calibrated_layers_as_torch_does(family):
+    reference = tiny.reference(family)
+    first, *_, last = layer_groups(reference)
+    steps = [
+        {"step": "int4", "layers": first.patterns + last.patterns, "calibrated": True, "rescore": 4},
+        {"step": "int8", "activations": "block", "calibrated": True},
+    ]
+    exact, in_torch, in_engine = (
+        logits(built(reference, *each)[0]) for each in ([], steps, [*steps, "onnx"])
+    )
+    assert (in_engine - in_torch).norm() < 0.3 * (exact - in_torch).norm()
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_the_engine_masks_padding(family):
+    reference, texts = tiny.reference(family, batch_size=2), ["short", "a much longer sentence than that"]
+    variant, _ = built(reference, "onnx")
+    with variant.running():
+        torch.testing.assert_close(variant.logits(texts), reference.logits(texts), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_the_engine_decodes_batches_one_after_another(family):
+    reference = tiny.reference(family)
+    variant, _ = built(reference, {"step": "drop-layers", "layers": [1]}, "onnx")
+    plain, _ = built(reference, {"step": "drop-layers", "layers": [1]})
+    for seed, shape in enumerate([(3, 7), (3, 7), (1, 1)]):
+        prompts = torch.randint(256, shape, generator=torch.Generator().manual_seed(seed))
+        with variant.running():
+            assert variant.generate(prompts, 12) == plain.generate(prompts, 12)
+
+
+def test_the_engine_refuses_a_step_that_it_would_drop():
+    with pytest.raises(StepUnavailable, match="onnx does not go with exp-to-tanh"):
+        built(tiny.reference("bert"), "exp-to-tanh", "onnx")
+
+
+def test_the_engine_refuses_a_model_that_is_not_what_its_family_says():
+    reference = tiny.reference("llama")
+    reference.model.model.layers[1].self_attn.scaling *= 4
+    with pytest.raises(StepUnavailable, match="off this model's logits"):
+        built(reference, "onnx")
+
+
+def test_steps_out_of_order_are_sorted_and_the_user_is_told():
+    _, made = built(tiny.reference("llama"), "onnx", "int4")
+    assert [spec.step for spec in made.recipe.steps] == ["int4", "onnx"]
+    assert "sorted" in made.notes[0]
+
+
+def test_patterns_summarize_exactly_what_they_select():
+    names = [f"model.layers.{index}.mlp.{leaf}" for index in range(12) for leaf in ("up", "down")] + ["head"]
+    chosen = select(names, ["layers.{0..2,11}.mlp.{up,down}", "head"])
+    assert len(chosen) == 9
+    assert summarize(chosen, names) == ["head", "model.layers.{0..2,11}.mlp.{up,down}"]
