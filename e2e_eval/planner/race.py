@@ -63,7 +63,7 @@ class Race:
         for goal in study.goals:
             samples = goal.parts.search[: growth * sizes_for(goal.parts.task).first_round]
             found, expected = study.score(trial.recipe, samples), study.expected(goal.parts, samples)
-            looks = plan_looks(goal.budget, self._confirmable(goal), goal.pilot, risk)
+            looks = plan_looks(goal.budget, self._confirmable(goal), goal.pilot, risk, study.confirm_on)
             chances.append(pass_chance(goal.budget, expected, found, risk, looks))
             trial.checks.append(check_budget(goal.budget, expected, found, risk))
             exhausted &= len(samples) == len(goal.parts.search)

@@ -29,6 +29,12 @@ def conclude(study: Study, answer: Trial, folder: str) -> Result:
         labelled=all(data.labelled for data in run.data),
         warnings=list(study.warnings),
     )
+    for goal, check in zip(study.goals, answer.checks, strict=False):
+        if check.samples_needed and check.samples < study.available(goal):
+            result.warnings.append(
+                f"The verdict used {check.samples:,} of {study.available(goal):,} samples, as planned. "
+                f"--confirm-on {check.samples_needed} plans for more."
+            )
     if answer.outcomes and answer.part == "confirmation":
         _add_differences(study, answer, result)
     if run.timing and answer.speed:

@@ -105,7 +105,11 @@ def _is_answer(study: Study, base: Base, trial: Trial) -> bool:
     if trial.status != "ok":
         return False
     if trial.verdict == "inconclusive":
-        trial.reason = "There are too few samples to confirm any lossy recipe. This is the best candidate."
+        needed = max(map(study.wanted, study.goals)) + study.sizes.search + study.sizes.calibration
+        trial.reason = (
+            "There are too few samples to confirm any lossy recipe, and this is the best candidate. "
+            f"A search within this budget needs about {needed:,} samples."
+        )
         return True
     return study.run.objective == "memory" or _is_faster(study, trial.recipe, study.lossless)
 

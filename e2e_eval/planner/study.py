@@ -9,6 +9,7 @@ from functools import cached_property
 from e2e_eval.errors import StepUnavailable, VariantFailure
 from e2e_eval.planner.sizes import Sizes, denominators, sizes_for
 from e2e_eval.records.bench import Bench, Observer
+from e2e_eval.records.export import EXPORT_STEP
 from e2e_eval.records.recipe import REFERENCE, Recipe, StepSpec
 from e2e_eval.records.run import Run
 from e2e_eval.records.sample import Sample
@@ -52,6 +53,7 @@ class Study:
     loop_guard: bool = True
     clock: Callable[[], float] = time.monotonic
     deadline: float = math.inf
+    confirm_on: int | None = None  # In place of the size that the budget calls for.
     # Learned on the way.
     lossless: Recipe = REFERENCE
     stand_in: Recipe = REFERENCE  # Scored in the reference's place, until the headline timing checks it.
@@ -69,9 +71,9 @@ class Study:
         return self.deadline - self.clock()
 
     def guarded(self, recipe: Recipe) -> Recipe:
-        """A lossy recipe, with the guard if the model can loop."""
+        """A lossy recipe, with the guard if the model can loop. An export is judged as it is."""
         wanted = self.loop_guard and self.run.model.token_cap and not recipe.has(GUARD.step)
-        return recipe.plus([GUARD]) if wanted else recipe
+        return recipe.plus([GUARD]) if wanted and not recipe.has(EXPORT_STEP) else recipe
 
     def risk(self, recipe: Recipe, lossless: bool = False) -> Risk:
         return Risk(guarded=recipe.has(GUARD.step), token_cap=self.run.model.token_cap, lossless=lossless)
@@ -81,13 +83,13 @@ class Study:
         return self.risk(self.guarded(REFERENCE))
 
     def wanted(self, goal: Goal) -> int:
-        return confirmation_size(goal.budget, goal.pilot, self.lossy_risk)
+        return self.confirm_on or confirmation_size(goal.budget, goal.pilot, self.lossy_risk)
 
     def available(self, goal: Goal) -> int:
         return min(len(goal.parts.confirmation), self.confirmation_cap or len(goal.parts.confirmation))
 
     def looks(self, goal: Goal, risk: Risk) -> list[Look]:
-        return plan_looks(goal.budget, self.available(goal), goal.pilot, risk)
+        return plan_looks(goal.budget, self.available(goal), goal.pilot, risk, self.confirm_on)
 
     def score(self, recipe: Recipe, samples: Sequence[Sample]) -> list[Outcome]:
         scored = self.bench.score(recipe, samples)

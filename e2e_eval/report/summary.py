@@ -83,7 +83,7 @@ def budget_line(check: BudgetCheck, name_verdict: bool = False) -> str:
 def _what_would_settle(check: BudgetCheck, noun: str) -> str:
     confirmed = f"this data confirms a budget of {figures.change(check.metric, check.delta_bound)}"
     if check.samples_needed is None:
-        return f"{confirmed}; more data is unlikely to confirm yours"
+        return f"{confirmed}; if it is typical, more data is unlikely to confirm yours"
     return f"{confirmed}; yours needs about {counted(check.samples_needed, noun)}"
 
 

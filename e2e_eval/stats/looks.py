@@ -44,13 +44,15 @@ def confirmation_size(budget: Budget, pilot: Sequence[Outcome], risk: Risk) -> i
     return min(max(math.ceil(_HEADROOM[budget.metric] * fewest), _FEWEST_WANTED), MOST_SAMPLES)
 
 
-def plan_looks(budget: Budget, available: int, pilot: Sequence[Outcome], risk: Risk) -> list[Look]:
+def plan_looks(
+    budget: Budget, available: int, pilot: Sequence[Outcome], risk: Risk, wanted: int | None = None
+) -> list[Look]:
     """Fix the looks before any confirmation score is seen.
 
     `pilot` holds the reference's outcomes on other samples. Only a relative budget reads more than
     their denominators; where every numerator is 0, it assumes a typical rate.
     """
-    last = min(available, confirmation_size(budget, pilot, risk))
+    last = min(available, wanted or confirmation_size(budget, pilot, risk))
     if last < 1:
         return []
     if risk.lossless and budget.metric != "perplexity":

@@ -74,8 +74,8 @@ def test_the_engine_decodes_batches_one_after_another(family):
 
 
 def test_the_engine_refuses_a_step_that_it_would_drop():
-    with pytest.raises(StepUnavailable, match="onnx does not go with exp-to-tanh"):
-        built(tiny.reference("bert"), "exp-to-tanh", "onnx")
+    with pytest.raises(StepUnavailable, match="onnx does not go with attention"):
+        built(tiny.reference("bert"), {"step": "attention", "implementation": "eager"}, "onnx")
 
 
 def test_the_engine_refuses_a_model_that_is_not_what_its_family_says():
