@@ -1,10 +1,11 @@
 """Causal language models."""
 
+import inspect
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
+from transformers import Cache, GenerationConfig
 
 from e2e_eval.runtime.stepper import Stepper, greedy, greedy_on_device
 from e2e_eval.runtime.variant import Variant
@@ -62,10 +63,14 @@ class CausalVariant(Variant):
             return
         output = self.model(input_ids=prompt, use_cache=True)
         yield output.logits
+        name = (
+            "cache"
+            if "cache" in inspect.signature(type(self.model).forward).parameters
+            else "past_key_values"
+        )
         for column in rest.T:
-            output = self.model(
-                input_ids=column[:, None], past_key_values=output.past_key_values, use_cache=True
-            )
+            cache = next(value for value in output.values() if isinstance(value, Cache))
+            output = self.model(input_ids=column[:, None], use_cache=True, **{name: cache})
             yield output.logits
 
     def _generate_unmodified(
