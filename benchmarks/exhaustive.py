@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 from e2e_eval.bench.store import Store
 from e2e_eval.commands.job import open_job
 from e2e_eval.commands.run_folder import SPLIT
-from e2e_eval.commands.search import options_in
 from e2e_eval.commands.settings import Settings
 from e2e_eval.commands.shipped import read_space
+from e2e_eval.commands.space import options_in
 from e2e_eval.planner.confirm import confirm
 from e2e_eval.planner.ladder import combine
 from e2e_eval.records.recipe import Recipe

@@ -29,7 +29,7 @@ def in_process(monkeypatch, tmp_path):
     from tests.fake_workers import InProcessLauncher
 
     launcher = InProcessLauncher()
-    monkeypatch.setattr("e2e_eval.commands.job.LocalLauncher", lambda *_: launcher)
+    monkeypatch.setattr("e2e_eval.bench.devices.LocalLauncher", lambda *_: launcher)
     monkeypatch.setattr("e2e_eval.bench.timing._SETTLE_SECONDS", 0)
     monkeypatch.setenv("E2E_EVAL_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from e2e_eval.bench.patience import BUILD_SECONDS, Patience
 from e2e_eval.bench.seat import Seat
+from e2e_eval.bench.spread import spread
 from e2e_eval.bench.store import Store
 from e2e_eval.bench.timing import interleave
 from e2e_eval.bench.turn import Turn, in_batches
-from e2e_eval.bench.worker import Launcher, Worker
+from e2e_eval.bench.worker import Launcher, Worker, WorkerLost
 from e2e_eval.errors import UserError, VariantFailure
 from e2e_eval.records.base import FORMAT_VERSION, cache_folder, digest
 from e2e_eval.records.bench import Observer
@@ -20,35 +24,85 @@ from e2e_eval.records.setup import ModelInfo, Setup
 from e2e_eval.records.trial import Built, Divergence, Option, Outcome, Scored, Timing
 
 T = TypeVar("T")
-_BATCH_SECONDS = 900.0  # Without --timeout: only a hang takes this long.
 _SEARCH_BLOCKS = 8
 
 
 class LocalBench:
-    """Scores are cached across runs. Times are kept only in `journal`, for an interrupted run to resume."""
+    """Scores are cached across runs. Times are kept only in `journal`, for an interrupted run to resume.
+
+    Scoring is spread over all the launchers. Everything else, and so all timing, is done on the first.
+    """
 
     def __init__(
-        self, setup: Setup, launcher: Launcher, observer: Observer, journal: Store | None = None
+        self, setup: Setup, launchers: Sequence[Launcher], observer: Observer, journal: Store | None = None
     ) -> None:
         self.setup, self.observer, self._journal = setup, observer, journal
-        self._launcher = launcher
-        self._seat = Seat(launcher, self._welcome)
+        self._seats = [self._new_seat(launcher) for launcher in launchers]
+        self._seat = self._seats[0]
+        self._patience = Patience(setup.timeout, setup.workload.batch_size)
         self._calibration: Sequence[Sample] = ()
         self._built: dict[str, Built] = {}
         self._stores: dict[str, Store] = {}
+        self._platform: dict[str, str] = {}
         self._learn_model()
+        for seat in self._seats[1:]:  # An unlike worker is refused before any long work.
+            self._retried(partial(seat.call, "describe"))
 
     def _learn_model(self) -> None:
         try:
-            self._model: ModelInfo = self._seat.call("describe")
+            self._model: ModelInfo = self._ask("describe")
         except VariantFailure as failure:
             raise UserError(f"Cannot load {self.setup.model}: {failure}. run.log has more.") from failure
+        if self._model.workload != self.setup.workload:
+            self._vacate_helpers()
         self.setup = self.setup.model_copy(update={"workload": self._model.workload})
 
-    def _welcome(self, worker: Worker) -> None:
-        worker.call("open", self.setup)
+    def _new_seat(self, launcher: Launcher) -> Seat:
+        return Seat(launcher, lambda worker: self._welcome(worker, launcher.name))
+
+    def _welcome(self, worker: Worker, name: str) -> None:
+        try:
+            worker.call("open", self.setup)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") if self._platform else error from None
+        self._require_alike(worker.call("describe"), name)
         if self._calibration:
             worker.call("calibrate_on", self._calibration, self._calibration_key())
+
+    def _require_alike(self, model: ModelInfo, name: str) -> None:
+        found = {"hardware": model.hardware, "the model's revision": model.revision, **model.versions}
+        first = self._platform = self._platform or found
+        if unlike := [key for key in first | found if first.get(key) != found.get(key)]:
+            named = "; ".join(
+                f"{key} is {found.get(key, 'missing')}, not {first.get(key, 'missing')}" for key in unlike
+            )
+            raise UserError(
+                f"A worker on {name} is unlike the run's first, so their scores cannot be mixed: {named}. "
+                "Make them alike, or leave it out."
+            )
+
+    def _retried(self, work: Callable[[], T]) -> T:
+        """Whole, so that no timing mixes a warm worker's turns with those of a new one."""
+        try:
+            return work()
+        except WorkerLost as lost:
+            self.observer.say(f"A worker was lost ({lost}). Its work is redone.")
+        return work()
+
+    def _ask(self, method: str, *arguments: Any, timeout: float | None = BUILD_SECONDS) -> Any:
+        return self._retried(lambda: self._seat.call(method, *arguments, timeout=timeout))
+
+    def _run(
+        self, seat: Seat, method: str, recipe: Recipe, samples: Sequence[Sample], extra_seconds: float = 0
+    ) -> Any:
+        seat.call("build", recipe, timeout=self._patience.to_build(recipe))  # A new worker has yet to.
+        return seat.call(
+            method, recipe, samples, timeout=self._patience.to_run(recipe, samples) + extra_seconds
+        )
+
+    def _vacate_helpers(self) -> None:
+        for seat in self._seats[1:]:
+            seat.vacate()
 
     def _calibration_key(self) -> str:
         return digest(self._model, [sample.key for sample in self._calibration])
@@ -57,7 +111,7 @@ class LocalBench:
         return self._model
 
     def prepare(self, task: str, dataset: Dataset) -> Dataset:
-        prepared = self._seat.call("prepare", task, dataset)
+        prepared = self._ask("prepare", task, dataset)
         self._learn_model()  # The data may have settled the language.
         return prepared
 
@@ -65,26 +119,28 @@ class LocalBench:
         self._calibration = samples
         self._built.clear()
         if samples:
-            self._seat.call("calibrate_on", samples, self._calibration_key())
+            self._ask("calibrate_on", samples, self._calibration_key())
+        self._vacate_helpers()
 
     def check(self, recipe: Recipe) -> bool:
         """Refuse an unknown step or setting without building anything. Returns whether it is lossless."""
-        return self._seat.call("check", recipe)
+        return self._ask("check", recipe, timeout=self._patience.to_build(recipe))
 
     def step_names(self, written: Sequence[str]) -> list[str]:
-        return self._seat.call("step_names", written)
+        return self._ask("step_names", written)
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """Run a module-level `function(session, *arguments)` in the worker."""
-        return self._seat.call("call", function, *arguments, timeout=timeout)
+        return self._ask("call", function, *arguments, timeout=timeout)
 
     def options(self) -> list[Option]:
-        return self._seat.call("options")
+        return self._ask("options")
 
     def build(self, recipe: Recipe) -> Built:
         if recipe.key not in self._built:
-            built = _remember(
-                self._journal, Built, ("build", recipe), lambda: self._seat.call("build", recipe)
+            seconds = self._patience.to_build(recipe)
+            built = self._journaled(
+                Built, "build", [recipe], lambda: self._ask("build", recipe, timeout=seconds)
             )
             self._built[recipe.key] = built
             self._built.setdefault(built.recipe.key, built)
@@ -93,18 +149,23 @@ class LocalBench:
     def profile(
         self, base: Recipe, options: Sequence[Option], samples: Sequence[Sample]
     ) -> list[float | None]:
-        key = ("profile", base, *options, _keys(samples))
-        return _remember(self._journal, list, key, lambda: self._seat.call("profile", base, options, samples))
+        return self._journaled(
+            list,
+            "profile",
+            [base],
+            lambda: self._ask("profile", base, options, samples),
+            *options,
+            _keys(samples),
+        )
 
     def divergence(self, recipe: Recipe, samples: Sequence[Sample]) -> Divergence:
         recipe = self.build(recipe).recipe
+        seconds = self._patience.to_run(REFERENCE, samples)  # Its logits may be needed first.
         return _remember(
             self._store(recipe),
             Divergence,
             ("divergence", _keys(samples)),
-            lambda: self._seat.run(
-                "divergence", recipe, samples, timeout=_BATCH_SECONDS + self._patience(samples)
-            ),
+            lambda: self._retried(lambda: self._run(self._seat, "divergence", recipe, samples, seconds)),
         )
 
     def score(self, recipe: Recipe, samples: Sequence[Sample]) -> Scored:
@@ -115,8 +176,12 @@ class LocalBench:
             {_entry(sample): sample for sample in samples if _entry(sample) not in store.entries}.values()
         )
         done = len(samples) - len(missing)
-        for batch in in_batches(missing, self._model.workload.batch_size):
-            scored: Scored = self._seat.run("score", recipe, batch, timeout=self._patience(batch))
+
+        def work(seat: Seat, batch: Sequence[Sample]) -> Scored:
+            return self._run(seat, "score", recipe, batch)
+
+        batches = in_batches(missing, self._model.workload.batch_size)
+        for batch, scored in spread(self._seats, batches, work, self.observer.say):
             self._keep(store, batch, scored.outcomes)
             if scored.path and store.entries.get("path") != scored.path:
                 store.add({"path": scored.path})
@@ -127,10 +192,21 @@ class LocalBench:
 
     def time(self, recipes: Sequence[Recipe], samples: Sequence[Sample], fresh: bool = False) -> Timing:
         resolved = [self.build(recipe).recipe for recipe in recipes]
-        if fresh:
-            return self._time_apart(resolved, samples)
-        key = ("time", *resolved, _keys(samples))
-        return _remember(self._journal, Timing, key, lambda: self._time_together(resolved, samples))
+
+        def measure() -> Timing:
+            return self._retried(
+                lambda: (self._time_apart if fresh else self._time_together)(resolved, samples)
+            )
+
+        timing = measure() if fresh else self._journaled(Timing, "time", resolved, measure, _keys(samples))
+        self._patience.learn(samples[0].task, timing)
+        return timing
+
+    def _journaled(
+        self, kind: type[T], what: str, recipes: Sequence[Recipe], measure: Callable[[], T], *inputs: Any
+    ) -> T:
+        key = (what, self._model, *recipes, [*map(users_code_hashes, recipes)], *inputs)
+        return _remember(self._journal, kind, key, measure)
 
     def _time_together(self, recipes: Sequence[Recipe], samples: Sequence[Sample]) -> Timing:
         fit = self._seat.call("sides_fit", len(recipes), False)
@@ -145,7 +221,7 @@ class LocalBench:
         # Asked, not tried: where the card is full, accelerate would quietly put layers on the CPU.
         fit = self._model.workload.device == "cpu" or self._seat.call("sides_fit", len(recipes), True)
         self._seat.vacate()  # Its memory is better spent on the sides.
-        seats = [Seat(self._launcher, self._welcome) for _ in recipes]
+        seats = [self._new_seat(self._seat.launcher) for _ in recipes]
         try:
             unload = None if fit else lambda side: seats[side].vacate()
             return self._interleave(recipes, seats, samples, 2, unload=unload)
@@ -162,7 +238,7 @@ class LocalBench:
         **schedule: Any,
     ) -> Timing:
         def take_turn(side: int, block: Sequence[Sample]) -> Turn:
-            turn: Turn = seats[side].run("take_turn", recipes[side], block, timeout=self._patience(block))
+            turn: Turn = self._run(seats[side], "take_turn", recipes[side], block)
             if turn.outcomes and block is not warmup and (_labelled(block) or not recipes[side].steps):
                 self._keep(self._store(recipes[side]), block, turn.outcomes)
             return turn
@@ -186,7 +262,7 @@ class LocalBench:
 
     def _store(self, recipe: Recipe) -> Store:
         calibration = None if self.build(recipe).lossless else _keys(self._calibration)
-        key = digest(FORMAT_VERSION, self._model, recipe, calibration)
+        key = digest(FORMAT_VERSION, self._model, recipe, calibration, *users_code_hashes(recipe))
         if key not in self._stores:
             self._stores[key] = Store(cache_folder() / "scores" / f"{key}.log")
         return self._stores[key]
@@ -198,13 +274,15 @@ class LocalBench:
             {_entry(sample): outcome.model_dump(mode="json", exclude={"id"}) for sample, outcome in pairs}
         )
 
-    def _patience(self, samples: Sequence[Sample]) -> float:
-        batches = len(in_batches(samples, self._model.workload.batch_size))
-        windows = max(1.0, *((sample.seconds or 0) / 30 for sample in samples))
-        return (self.setup.timeout or _BATCH_SECONDS) * batches * windows
-
     def close(self) -> None:
-        self._seat.vacate()
+        for seat in self._seats:
+            seat.vacate()
+
+
+def users_code_hashes(recipe: Recipe) -> list[str]:
+    """Of the files behind `FILE.py:Class` steps, so that nothing measured outlives an edit."""
+    files = [Path(spec.step.rpartition(":")[0]).expanduser() for spec in recipe.steps if ".py:" in spec.step]
+    return [digest(file.read_bytes()) for file in files if file.is_file()]
 
 
 def _remember(store: Store | None, kind: type[T], key: tuple[Any, ...], measure: Callable[[], T]) -> T:

@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -21,7 +22,7 @@ _LIBRARIES = (
     "jiwer",
     "soxr",
 )
-_SCORING_PACKAGES = ("steps", "tasks", "runtime", "kernels")
+_SCORING_PACKAGES = ("deploy", "steps", "tasks", "runtime", "kernels")
 
 
 def revision_of(model: str) -> str:
@@ -45,6 +46,7 @@ def hardware_of(device: torch.device, threads: int) -> str:
     return f"{name} ({torch.backends.cpu.get_cpu_capability()}, {threads} thread{'s' * (threads != 1)})"
 
 
+@cache
 def versions() -> dict[str, str]:
     found = {}
     for name in ("e2e-eval", *_LIBRARIES):

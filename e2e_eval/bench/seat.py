@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from e2e_eval.bench.patience import BUILD_SECONDS
 from e2e_eval.bench.worker import Launcher, Worker
 from e2e_eval.errors import VariantFailure
-from e2e_eval.records.recipe import Recipe
-
-BUILD_SECONDS = 4 * 3600.0  # Calibrating or compiling a large model is slow, but not endless.
 
 
 class Seat:
@@ -29,11 +27,6 @@ class Seat:
         except VariantFailure:
             self.vacate()
             raise
-
-    def run(self, method: str, recipe: Recipe, *arguments: Any, timeout: float) -> Any:
-        """Call a method on a variant, without counting its building against `timeout`."""
-        self.call("build", recipe)
-        return self.call(method, recipe, *arguments, timeout=timeout)
 
     def vacate(self) -> None:
         if self._worker:

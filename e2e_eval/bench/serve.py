@@ -1,5 +1,7 @@
 """Worker processes, from their own side."""
 
+import ctypes
+import errno
 import faulthandler
 import gc
 import os
@@ -9,10 +11,15 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
-from e2e_eval.errors import UserError, VariantFailure
+from e2e_eval.errors import StepUnavailable, UserError, VariantFailure
+
+_PR_SET_PDEATHSIG = 1
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main() -> NoReturn:
@@ -28,8 +35,9 @@ def _launch(channel: socket.socket) -> NoReturn:
         map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
     )
     if forkable:
-        import e2e_eval.bench.session  # noqa: F401
+        from e2e_eval.bench import session
 
+        session.versions()  # Of the code that was imported, whatever is installed later.
         gc.freeze()  # Else each worker's collector would copy every shared page.
     try:
         while True:
@@ -42,6 +50,7 @@ def _launch(channel: socket.socket) -> NoReturn:
                 os.close(descriptors[0])
             else:
                 channel.close()
+                _become_expendable()
                 if not forkable:
                     os.set_inheritable(descriptors[0], True)
                     os.execv(sys.executable, [*sys.orig_argv[:-2], "work", str(descriptors[0])])
@@ -50,6 +59,14 @@ def _launch(channel: socket.socket) -> NoReturn:
     finally:
         os.killpg(0, signal.SIGKILL)  # The parent is gone, however it ended. No worker outlives it.
     raise AssertionError
+
+
+def _become_expendable() -> None:
+    """Die with the launcher, even in a hang; and be the one to go when memory runs out."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _end(process_id: int) -> int:
@@ -67,17 +84,37 @@ class Server:
 
     def answer(self, method: str, arguments: Sequence[Any]) -> Any:
         try:
+            if method == "run":  # A module-level function that needs no model.
+                return arguments[0](*arguments[1:])
             if method != "open":
                 return getattr(self._session, method)(*arguments)
             from e2e_eval.bench.session import Session
 
             self._session = Session(*arguments)
             return None
-        except (UserError, VariantFailure) as error:
-            return error
         except Exception as error:
-            traceback.print_exc()
-            return VariantFailure(f"{type(error).__name__}: {str(error).strip()[:400]}")
+            if not isinstance(error, UserError):
+                with suppress(OSError):  # The log's disk may be full.
+                    traceback.print_exc()
+            return _explained(error)
+
+
+def _explained(error: Exception) -> Exception:
+    cause: BaseException | None = error
+    while cause is not None and type(error) is not UserError:
+        if isinstance(cause, OSError) and cause.errno in _DISK_FULL:  # No variant's fault.
+            where = cause.filename or "a temporary file"
+            return UserError(f"Cannot write {where}: {cause.strerror}. Free some space, or set TMPDIR.")
+        cause = cause.__cause__
+    for kind in (StepUnavailable, UserError, VariantFailure):
+        if isinstance(error, kind):
+            return kind(str(error))
+    text = str(error).strip()[:400]
+    if isinstance(error, ImportError):
+        return StepUnavailable(f"A package is missing or broken: {text}. Install it, or do without.")
+    if isinstance(error, MemoryError):
+        return VariantFailure(f"out of memory{text and ': '}{text}")
+    return VariantFailure(f"{type(error).__name__}: {text}")
 
 
 def _work(descriptor: int) -> NoReturn:
@@ -91,4 +128,5 @@ def _work(descriptor: int) -> NoReturn:
         os._exit(0)
     except BaseException:
         traceback.print_exc()
+    finally:
         os._exit(1)

@@ -24,7 +24,6 @@ class Store:
                     self.entries[key] = value
 
     def add(self, entries: dict[str, Any]) -> None:
-        self.entries |= entries
         contents = [json.dumps(entry).encode() for entry in entries.items()]
         # The leading newline closes a line that a crash left open.
         lines = b"".join(b"\n" + _checksum(content) + b" " + content for content in contents) + b"\n"
@@ -32,14 +31,16 @@ class Store:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
             try:
-                os.write(descriptor, lines)
+                while lines:  # A disk that fills takes part of a write, and refuses only the next.
+                    lines = lines[os.write(descriptor, lines) :]
             finally:
                 os.close(descriptor)
         except OSError as error:
             raise UserError(
-                f"Cannot write {self.path}: {error.strerror}. Free some space or set E2E_EVAL_CACHE, "
-                "then run the same command again: finished work is kept."
+                f"Cannot write {self.path}: {error.strerror}. Free some space, or choose another "
+                "folder: --out moves the run, and E2E_EVAL_CACHE the cache."
             ) from error
+        self.entries |= entries
 
 
 def _checksum(content: bytes) -> bytes:

@@ -11,9 +11,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol
 
+from e2e_eval.bench.litter import sweep
 from e2e_eval.errors import UserError, VariantFailure
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONUNBUFFERED": "1"}
+
+
+class WorkerLost(VariantFailure):
+    """Ended from outside, so perhaps not by its variant's fault. The work is tried once more."""
+
+
+class DeviceGone(UserError):
+    """A launcher can start no more workers."""
 
 
 class Worker(Protocol):
@@ -28,6 +37,8 @@ class Worker(Protocol):
 class Launcher(Protocol):
     """Starts workers that all share one device."""
 
+    name: str
+
     def launch(self) -> Worker: ...
 
     def close(self) -> None: ...
@@ -36,48 +47,71 @@ class Launcher(Protocol):
 class LocalLauncher:
     """Keeps one process that has imported torch and transformers, and forks each worker from it."""
 
-    def __init__(self, log: Path, environment: dict[str, str] | None = None) -> None:
-        self.log = log
-        self._lock = threading.Lock()
+    def __init__(
+        self, log: Path, environment: dict[str, str] | None = None, name: str = "this machine"
+    ) -> None:
+        self.log, self.name, self._environment = log, name, environment or {}
+        self._lock, self._closed = threading.Lock(), False
+        self._start()
+
+    def _start(self) -> None:
+        self._running: set[int] = set()
+        self._has_worked = False
         self._channel, theirs = socket.socketpair()
         package_parent = str(Path(__file__).parents[2])
         start = (
             f"import sys; sys.path.append({package_parent!r}); from e2e_eval.bench.serve import main; main()"
         )
-        with theirs, log.open("ab") as output:
+        with theirs, self.log.open("ab") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", start, "launch", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _QUIET | (environment or {}),
+                env=os.environ | _QUIET | self._environment,
                 process_group=0,  # Ctrl-C reaches the parent alone, which then ends the group.
             )
 
     def launch(self) -> "LocalWorker":
         ours, theirs = socket.socketpair()
-        with theirs:
+        with self._lock, ours, theirs:
             process_id = self._ask(0, [theirs.fileno()])
-        return LocalWorker(self, Connection(ours.detach()), process_id)
+            if process_id is None and self._has_worked and not self._closed:
+                self._stop()
+                self._start()
+                process_id = self._ask(0, [theirs.fileno()])
+            if process_id is None:
+                raise DeviceGone(f"Workers cannot start on {self.name}. run.log has their output.")
+            self._running.add(process_id)
+            self._has_worked = True
+            return LocalWorker(self, Connection(ours.detach()), process_id)
 
     def end(self, process_id: int) -> int:
         """Stop a worker if it still runs, and return its exit code."""
-        return self._ask(process_id, [])
+        with self._lock:
+            code = self._ask(process_id, []) if process_id in self._running else None
+            self._running.discard(process_id)
+        return -signal.SIGKILL if code is None else code  # It went with the process that forked it.
 
     def close(self) -> None:
-        self._channel.close()
+        self._closed = True
+        self._stop()
+        sweep()
+
+    def _stop(self) -> None:
         if self._process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+        self._channel.close()
 
-    def _ask(self, number: int, descriptors: list[int]) -> int:
-        with self._lock, suppress(OSError):
+    def _ask(self, number: int, descriptors: list[int]) -> int | None:
+        with suppress(OSError):
             socket.send_fds(self._channel, [number.to_bytes(8, "big")], descriptors)
             if answer := self._channel.recv(8):
                 return int.from_bytes(answer, "big", signed=True)
-        raise UserError(f"The worker processes could not start, or were killed. {self.log} has their output.")
+        return None
 
 
 class LocalWorker:
@@ -89,11 +123,13 @@ class LocalWorker:
             self._connection.send((method, arguments))
             if not self._connection.poll(timeout):
                 self.close()
-                raise VariantFailure(f"no answer within the time limit of {timeout:.0f} s")
+                raise VariantFailure(
+                    f"no answer within the time limit of {timeout:,.0f} s, which --timeout sets"
+                )
             answer = self._connection.recv()
         except (EOFError, OSError):
             self._connection.close()
-            raise VariantFailure(_describe_exit(self._launcher.end(self.process_id))) from None
+            raise _failure_of(self._launcher.end(self.process_id)) from None
         if isinstance(answer, VariantFailure):
             self.close()  # Its memory or its card may be in any state.
         if isinstance(answer, Exception):
@@ -103,12 +139,13 @@ class LocalWorker:
     def close(self) -> None:
         if not self._connection.closed:
             self._connection.close()
-            with suppress(UserError):
-                self._launcher.end(self.process_id)
+            self._launcher.end(self.process_id)
 
 
-def _describe_exit(code: int) -> str:
+def _failure_of(code: int) -> VariantFailure:
     if code >= 0:
-        return f"the process exited with status {code}"
+        return VariantFailure(f"the process exited with status {code}")
+    name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
     hint = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
-    return f"the process was killed by {signal.Signals(-code).name}{hint}"
+    kind = WorkerLost if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP) else VariantFailure
+    return kind(f"the process was killed by {name}{hint}")

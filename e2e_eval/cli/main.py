@@ -5,17 +5,18 @@ from typing import Annotated, Any
 import typer
 
 from e2e_eval.cli.options import with_shared_flags
-from e2e_eval.cli.running import measure, reporting_errors
+from e2e_eval.cli.running import Commands, measure, reporting_errors
 
 app = typer.Typer(
     help="Find the fastest variant of a Hugging Face model that is within a quality budget.\n\n"
     "Exit status: 0 pass or done, 1 fail, 2 bad input or set-up, 3 inconclusive, 130 interrupted.",
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_RECIPE = typer.Option(help="A YAML file, or a name from `e2e-eval recipes`.")
+_RECIPE = typer.Option(help="A YAML file, an exported folder, or a name from `e2e-eval recipes`.")
 
 
 @app.command()
@@ -76,6 +77,29 @@ def report(
             *runs, formats=formats.lower().replace(" ", "").split(","), private=private, out=out
         ):
             print(path)
+
+
+@app.command()
+def export(
+    run: Annotated[str, typer.Argument(help="A run's folder.")],
+    to: Annotated[str, typer.Option(help="A new or empty folder, or an export to replace.")],
+    data: Annotated[str | None, typer.Option(help="The run's data, if it has moved.")] = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Let the recipe or the model run the Python that it names.")
+    ] = False,
+) -> None:
+    """Write a run's variant as a folder that `e2e_eval.load` opens."""
+    with reporting_errors():
+        from e2e_eval.cli.terminal import Terminal
+        from e2e_eval.commands.export import export
+        from e2e_eval.report.figures import counted, printable, size
+
+        with Terminal() as terminal:
+            done = export(run, to, data=data, trust_code=trust_code, observer=terminal)
+        print(f"Exported {printable(str(done.folder))} ({size(done.size)}).")
+        print(f"Reloaded offline, it gave the run's outputs on {counted(done.checked, 'sample')}.")
+        for warning in done.warnings:
+            typer.secho(f"WARNING: {warning}", fg="yellow", bold=True, err=True)
 
 
 def main() -> None:

@@ -18,7 +18,9 @@ MAIN: Flags = {
     "json": (bool, False, "Print one JSON object, and nothing else, on standard output."),
     "seed": (int, 0, "Draws the split."),
     "metric": (list[str] | None, None, "Also report this `evaluate` metric: a name or a path."),
-    "timeout": (Text, None, "The longest that one batch may take, such as 60s."),
+    "timeout": (Text, None, "The longest that one batch, or applying one step, may take: 60s."),
+    "workers": (Count, None, "Score on this many GPUs, or Ray workers. Timing stays on one."),
+    "ray": (Text, None, "Run on the Ray cluster at HOST:PORT, or auto."),
     "trust_code": (bool, False, "Let a recipe, space, export or model run the Python that it names."),
     "random_weights": (bool, False, "Build the model from its config: speed alone, no verdict."),
 }
@@ -28,6 +30,7 @@ BUDGETS: Flags = {
     "max_accuracy_drop": (Text, None, "1% is one point; 1%rel is relative."),
     "max_ppl_delta": (Text, None, "Relative: with 1%, 30 may become 30.3."),
     "also": (list[str] | None, None, "TASK=DATA on which the budgets must hold too."),
+    "confirm_on": (Count, None, "Samples for the verdict. Sized from the budget if left out."),
     "loop_guard": (bool, True, "Add loop-guard to lossy recipes of a generating transcriber."),
 }
 WORKLOAD: Flags = {

@@ -1,5 +1,6 @@
 """Progress on standard error, and the final statement on standard output. Users' text is never markup."""
 
+import sys
 import time
 from pathlib import Path
 from typing import Any, Self
@@ -29,7 +30,7 @@ _SECONDS_BETWEEN_LINES = 30  # Of progress, where there is no terminal to redraw
 
 
 def plain_console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = Console(file=sys.stderr if stderr else sys.stdout, markup=False, highlight=False, emoji=False)
     console.soft_wrap = not console.is_terminal
     return console
 

@@ -3,31 +3,34 @@
 import platform
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from e2e_eval.bench.bench import LocalBench
+from e2e_eval.bench.devices import open_launchers
 from e2e_eval.bench.store import Store
-from e2e_eval.bench.worker import LocalLauncher
 from e2e_eval.commands import inputs, run_folder
 from e2e_eval.commands.extra_metrics import compute_metrics, load_metrics
 from e2e_eval.commands.settings import Settings, flag
-from e2e_eval.commands.shipped import Preset, preset_for
+from e2e_eval.commands.shipped import Preset, Space, preset_for
+from e2e_eval.commands.space import options_in
+from e2e_eval.data.load import require_source
 from e2e_eval.errors import UserError
 from e2e_eval.planner.result import conclude
 from e2e_eval.planner.study import Parts, Study
+from e2e_eval.records.base import digest
 from e2e_eval.records.bench import Observer
 from e2e_eval.records.recipe import REFERENCE, Recipe
 from e2e_eval.records.run import Result, Run
 from e2e_eval.records.sample import Dataset
-from e2e_eval.records.trial import Trial
+from e2e_eval.records.trial import Option, Trial
 from e2e_eval.report.write import write_report
 
 Command = Literal["eval", "compare", "search", "validate"]
-_FREE_TO_CHANGE = ("out", "timeout", "time_limit", "metric", "junit", "min_speedup")
+_FREE_TO_CHANGE = ("out", "timeout", "time_limit", "metric", "junit", "min_speedup", "workers", "ray")
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Job:
     dataset: Dataset
     extra_metrics: list[Any]
     started: float
+    options: list[Option]  # Of a search.
 
     def finish(self, answer: Trial, **additions: Any) -> Result:
         """Write the run's record and report. `additions` are further fields of the result."""
@@ -67,36 +71,36 @@ def open_job(
     recipe: Recipe = REFERENCE,
     tuned: Collection[str] = (),
     kernel: str | None = None,
+    space: Space | None = None,
 ) -> Iterator[Job]:
     """Check all input, then start the work. `arguments` are the command's own, by their flags' names."""
     started, observer = time.monotonic(), observer or Observer()
     budgets = settings.budgets()
     if not budgets and command != "eval" and not settings.random_weights:
         raise UserError(
-            "No budget is given. Add --max-wer-delta, --max-cer-delta, --max-accuracy-drop or --max-ppl-delta, "
-            "such as --max-wer-delta 1%."
+            "No budget is given. Add --max-wer-delta, --max-cer-delta, --max-accuracy-drop or "
+            "--max-ppl-delta, such as --max-wer-delta 1%."
         )
     preset = preset_for(str(settings.model))
     setup = settings.setup(preset.checkpoint).model_copy(update={"kernel": kernel})
+    for source in (settings.data, *(source for _, source in settings.further_data())):
+        require_source(str(source or ""))
     extra_metrics = load_metrics(settings.metric)
     with ExitStack() as stack:
         folder = stack.enter_context(run_folder.claimed(settings.out, preset.checkpoint))
-        try:
-            observer.stage(f"Loading {preset.checkpoint} and the data")
-            launcher = stack.enter_context(closing(LocalLauncher(folder / run_folder.LOG)))
-            bench = LocalBench(setup, launcher, observer, Store(folder / run_folder.JOURNAL))
-            bench.check(recipe)
-            read = inputs.read_datasets(settings, preset, bench.describe())
-            if extra_metrics and read[0][0] == "perplexity":
-                raise UserError(
-                    "--metric needs predictions and labels, and perplexity has none. Leave it out."
-                )
-            datasets = [(task, bench.prepare(task, dataset)) for task, dataset in read]
-        except UserError as error:
-            if run_folder.LOG not in str(error):
-                run_folder.discard_if_unused(folder)
-            raise
+        observer.stage(f"Loading {preset.checkpoint} and the data")
+        log = folder / run_folder.LOG
+        launchers = stack.enter_context(open_launchers(log, setup.workload, settings.workers, settings.ray))
+        bench = LocalBench(setup, launchers, observer, Store(folder / run_folder.JOURNAL))
+        bench.check(recipe)
+        read = inputs.read_datasets(settings, preset, bench.describe())
+        if extra_metrics and read[0][0] == "perplexity":
+            raise UserError("--metric needs predictions and labels, and perplexity has none. Leave it out.")
+        datasets = [(task, bench.prepare(task, dataset)) for task, dataset in read]
+        options = options_in(space, bench) if space else []
         run = _new_run(command, settings, arguments, bench, datasets, recipe)
+        if space:
+            run.settings["the space's hash"] = digest(space)
         if run_folder.require_same_run(folder, run):
             observer.say(f"Resuming the run in {folder}.")
         warnings = _introduce(run, settings, datasets, observer)
@@ -106,7 +110,8 @@ def open_job(
         bench.calibrate_on(all_parts[0].calibration)
         goals = [] if settings.random_weights else inputs.goals_of(budgets, all_parts)
         study = Study(bench, run, all_parts[0], goals, observer, settings.loop_guard, warnings=warnings)
-        yield Job(folder, preset, bench, study, datasets[0][1], extra_metrics, started)
+        study.confirm_on = settings.confirm_on
+        yield Job(folder, preset, bench, study, datasets[0][1], extra_metrics, started, options)
 
 
 def _new_run(
@@ -148,7 +153,7 @@ def _introduce(
     model, workload = run.model, run.model.workload
     name = model.name if str(settings.model) == model.name else f"{settings.model} is {model.name}"
     observer.say(f"{name}: {workload.dtype} on {model.hardware}, batch {workload.batch_size}.")
-    warnings = []
+    warnings = list(model.notes)
     for (task, dataset), info in zip(datasets, run.data, strict=True):
         observer.say(f"{task} on {dataset.source}: {info.samples:,} samples.")
         warnings += dataset.notes

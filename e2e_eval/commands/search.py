@@ -4,17 +4,14 @@ import math
 from pathlib import Path
 from typing import Any, get_args
 
-from e2e_eval.bench.bench import LocalBench
 from e2e_eval.commands.job import open_job
 from e2e_eval.commands.settings import Amount, Settings, parse_duration
-from e2e_eval.commands.shipped import Space, preset_for, read_space
+from e2e_eval.commands.shipped import preset_for, read_space
 from e2e_eval.errors import UserError
 from e2e_eval.planner import search as planner
 from e2e_eval.records.base import write_atomically
 from e2e_eval.records.bench import Observer
-from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.run import Objective, Result
-from e2e_eval.records.trial import Option
 
 
 def search(
@@ -40,30 +37,9 @@ def search(
         "time_limit": time_limit,
         "objective": None if objective == "throughput" else objective,
     }
-    with open_job("search", settings, arguments, observer) as job:
+    with open_job("search", settings, arguments, observer, space=allowed) as job:
         job.study.deadline, job.study.run.objective = job.started + seconds, objective
-        answer = planner.search(job.study, options_in(allowed, job.bench))
+        answer = planner.search(job.study, job.options)
         status = "" if answer.verdict == "pass" else "# Not confirmed: the verdict was inconclusive.\n"
         write_atomically(job.folder / "best.yaml", status + answer.recipe.to_yaml())
         return job.finish(answer)
-
-
-def options_in(space: Space, bench: LocalBench) -> list[Option]:
-    """The steps' own options that the space keeps, then those that it adds. Its axes replace their namesakes."""
-    only, exclude = (bench.step_names(names) for names in (space.only or [], space.exclude))
-    kept = [
-        option
-        for option in bench.options()
-        if option.axis not in space.axes
-        and all(
-            spec.step not in exclude and (space.only is None or spec.step in only) for spec in option.steps
-        )
-    ]
-    added = [
-        (axis, Recipe.of(*(entry if isinstance(entry, list) else [entry])))
-        for axis, entries in space.axes.items()
-        for entry in entries
-    ]
-    return kept + [
-        Option(axis=axis, steps=recipe.steps, lossless=bench.check(recipe)) for axis, recipe in added
-    ]

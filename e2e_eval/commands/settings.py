@@ -15,7 +15,7 @@ from e2e_eval.stats.budgets import parse_budget
 T = TypeVar("T")
 Amount = str | float | None
 _AT_LEAST = {"batch_size": 1, "threads": 0, "limit": 1, "window": 2, "stride": 1, "max_tokens": 2}
-_AT_LEAST |= {"prompt_tokens": 1, "new_tokens": 1, "seed": 0}
+_AT_LEAST |= {"prompt_tokens": 1, "new_tokens": 1, "seed": 0, "confirm_on": 1, "workers": 1}
 _SECONDS = {"h": 3600, "m": 60, "min": 60, "s": 1}
 
 
@@ -32,6 +32,7 @@ class Settings:
     max_accuracy_drop: Amount = None
     max_ppl_delta: Amount = None
     loop_guard: bool = True
+    confirm_on: int | None = None
     device: str = "auto"
     dtype: str = "auto"
     threads: int = 0
@@ -55,6 +56,8 @@ class Settings:
     seed: int = 0
     out: str | Path | None = None
     timeout: Amount = None
+    workers: int | None = None
+    ray: str | None = None
     trust_code: bool = False
     random_weights: bool = False
 

@@ -18,7 +18,7 @@ from e2e_eval.data.text_files import unreadable
 from e2e_eval.errors import UserError
 from e2e_eval.records.sample import Dataset
 
-__all__ = ["BUILTIN", "DEFAULT_DATASETS", "DataOptions", "guess_task", "load_data"]
+__all__ = ["BUILTIN", "DEFAULT_DATASETS", "DataOptions", "guess_task", "load_data", "require_source"]
 
 BUILTIN = "builtin"
 DEFAULT_DATASETS = {
@@ -97,9 +97,15 @@ def _open(source: str, task: str, options: DataOptions) -> Table:
             return read_file(path, task, options)
         if os.path.exists(path):
             raise UserError(f"{path} is a pipe or a device. Save the data to a file first.")
-    if not _may_be_hub_dataset(source):
-        raise UserError(f"No such file or folder: {source}. Check the path given to --data.")
+    require_source(source)
     return read_hub(source, task, options)
+
+
+def require_source(source: str) -> None:
+    """Refuse a path that is not there, without reading anything."""
+    spellings = (os.path.expanduser(written) for written in (source, source.replace("\\", "/")))
+    if source.strip() and not any(map(os.path.exists, spellings)) and not _may_be_hub_dataset(source):
+        raise UserError(f"No such file or folder: {source}. Check the path given to --data.")
 
 
 def _may_be_hub_dataset(source: str) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from e2e_eval.kernels import cuda_int4, fbgemm, onnx_matmul
-from e2e_eval.kernels.onnx_graph import Graph
+from e2e_eval.kernels.onnx_graph import Graph, missing_package
 from e2e_eval.kernels.quantize import Scheme, Tensors
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -85,7 +85,9 @@ def _prepare_onnxruntime(layer: QuantizedLinear) -> Product:
 
 
 BACKENDS = {
-    "onnxruntime": Backend(lambda scheme, weight: _is_cpu_float(weight), _prepare_onnxruntime),
+    "onnxruntime": Backend(
+        lambda scheme, weight: _is_cpu_float(weight) and not missing_package(), _prepare_onnxruntime
+    ),
     "fbgemm": Backend(
         lambda scheme, weight: _is_cpu_float(weight) and scheme.block is None and fbgemm.works(scheme.narrow),
         lambda layer: fbgemm.prepare(layer.codes, layer.scales, layer.scheme),

@@ -1,6 +1,7 @@
 """Writing an ONNX graph operator by operator, and running it in onnxruntime."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -8,10 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from e2e_eval.records.base import scratch_prefix
+
 _CONTRIB = "com.microsoft"
 _INLINE_BYTES = 1024  # Larger constants go to a file: one protobuf holds 2 GB at most.
 _SLOWER_FUSED = ["SkipLayerNormFusion"]  # On a CPU it takes twice as long as its two parts.
 _PAGE = 1 << 16
+
+
+def missing_package() -> str | None:
+    return next((name for name in ("onnx", "onnxruntime") if find_spec(name) is None), None)
 
 
 class Graph:
@@ -67,7 +74,7 @@ class Graph:
         options.log_severity_level = 3
         # Between runs the cores belong to torch, or to another session.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        with TemporaryDirectory(prefix="e2e-eval-") as folder:
+        with TemporaryDirectory(prefix=scratch_prefix()) as folder:
             path = self._save(Path(folder))
             return onnxruntime.InferenceSession(
                 str(path), options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSED

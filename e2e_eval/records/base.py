@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import platform
 import uuid
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from e2e_eval.errors import UserError
 
 FORMAT_VERSION = 1
+SCRATCH = ".e2e-eval-scratch-"
 
 
 class Record(BaseModel):
@@ -34,12 +36,19 @@ def check_format_version(version: object, path: Path) -> None:
         )
 
 
+def scratch_prefix() -> str:
+    """Starts a temporary file's name. It names this process, so that a later one can clear it away."""
+    namespace = Path("/proc/self/ns/pid")  # Containers can share a host's name, but not its process ids.
+    machine = digest(platform.node(), namespace.stat().st_ino if namespace.exists() else None)[:8]
+    return f"{SCRATCH}{machine}-{os.getpid()}-"
+
+
 def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:
     """Replace `path` whole or not at all. `durable` also waits for the disk."""
     scratch = None
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+        scratch = path.with_name(scratch_prefix() + uuid.uuid4().hex[:8])
         with scratch.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()

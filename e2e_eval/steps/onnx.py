@@ -1,6 +1,7 @@
 import torch
 
 from e2e_eval.errors import StepUnavailable
+from e2e_eval.kernels.onnx_graph import missing_package
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.causal import CausalVariant
 from e2e_eval.runtime.engine.generating import causal_stepper, whisper_encoder, whisper_stepper
@@ -74,6 +75,8 @@ class Onnx(Step):
 def _why_not(variant: Variant) -> str | None:
     if variant.device.type != "cpu" or variant.dtype != torch.float32:
         return "runs float32 models on a CPU"
+    if package := missing_package():
+        return f"needs a package that is not installed (`pip install {package}`)"
     if (family := variant.model.config.model_type) not in FAMILIES:
         return f"knows the families {', '.join(FAMILIES)}, and this is {family}"
     return None

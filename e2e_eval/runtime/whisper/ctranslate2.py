@@ -13,7 +13,7 @@ from ctranslate2.converters.transformers import WhisperLoader
 from filelock import FileLock
 
 from e2e_eval.errors import UserError
-from e2e_eval.records.base import cache_folder, digest
+from e2e_eval.records.base import cache_folder, digest, scratch_prefix
 from e2e_eval.runtime.whisper.decoding import Alarm, Rules
 from e2e_eval.runtime.whisper.features import FRAMES_PER_POSITION
 
@@ -21,13 +21,16 @@ from e2e_eval.runtime.whisper.features import FRAMES_PER_POSITION
 class CTranslate2Decoder:
     """It cannot be stopped part way, so a loop runs to the token cap before the guard sees it."""
 
-    def __init__(self, model: Any, tokenizer: Any, compute_type: str, threads: int) -> None:
+    def __init__(
+        self, model: Any, tokenizer: Any, compute_type: str, threads: int, converted: Path | None = None
+    ) -> None:
         self.positions = model.config.max_source_positions
         # For trimmed windows that keep their tail: CTranslate2 knows only the first position embeddings.
         self.trimmed_encoder: Callable[[torch.Tensor], torch.Tensor] | None = None
         self.engine = _load(
             model,
             tokenizer,
+            converted,
             device=model.device.type,
             device_index=model.device.index or 0,
             compute_type=compute_type,
@@ -54,7 +57,9 @@ class CTranslate2Decoder:
         return [result.sequences_ids[0] for result in results]
 
 
-def _load(model: Any, tokenizer: Any, **settings: Any) -> Any:
+def _load(model: Any, tokenizer: Any, converted: Path | None, **settings: Any) -> Any:
+    if converted:
+        return ctranslate2.models.Whisper(str(converted), **settings)
     folder = cache_folder() / "ctranslate2" / _fingerprint(model)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +69,7 @@ def _load(model: Any, tokenizer: Any, **settings: Any) -> Any:
                     return ctranslate2.models.Whisper(str(folder), **settings)
                 except RuntimeError:
                     shutil.rmtree(folder)  # Damaged: convert it again.
-            _convert(model, tokenizer, folder)
+            convert(model, tokenizer, folder)
             return ctranslate2.models.Whisper(str(folder), **settings)
     except OSError as error:
         raise UserError(
@@ -72,12 +77,12 @@ def _load(model: Any, tokenizer: Any, **settings: Any) -> Any:
         ) from error
 
 
-def _convert(model: Any, tokenizer: Any, folder: Path) -> None:
-    """From the model in memory, dropped layers and suppressed tokens included. Loading quantizes it."""
+def convert(model: Any, tokenizer: Any, folder: Path, compute_type: str | None = None) -> None:
+    """From the model in memory, dropped layers and suppressed tokens included. Or loading quantizes."""
     spec = WhisperLoader()(model, tokenizer)
     spec.validate()
-    spec.optimize()
-    with TemporaryDirectory(dir=folder.parent) as scratch:
+    spec.optimize(compute_type)
+    with TemporaryDirectory(prefix=scratch_prefix(), dir=folder.parent) as scratch:
         whole = Path(scratch) / "model"
         whole.mkdir()
         spec.save(str(whole))

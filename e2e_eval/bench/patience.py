@@ -1,0 +1,42 @@
+"""How long a worker may take before it counts as hung."""
+
+from collections.abc import Sequence
+
+from e2e_eval.bench.turn import in_batches
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.sample import Sample
+from e2e_eval.records.trial import Timing
+
+BUILD_SECONDS = 4 * 3600.0  # Calibrating or compiling a large model is slow, but not endless.
+BATCH_SECONDS = 900.0
+_IMPORT_SECONDS = 10.0  # A step may be the first to import a library.
+_FIRST_USE_SECONDS = 180.0  # Packing weights, capturing graphs.
+_TIMES_THE_REFERENCE = 100
+
+
+class Patience:
+    """`timeout` is the user's limit for one batch or one step."""
+
+    def __init__(self, timeout: float | None, batch_size: int) -> None:
+        self._timeout, self._batch_size = timeout, batch_size
+        self._slowest: dict[str, float] = {}  # By task: the reference's slowest batch.
+
+    def learn(self, task: str, timing: Timing) -> None:
+        for side in timing.sides:
+            if not side.recipe.steps and side.outcomes:  # Else scoring is other work than was timed.
+                self._slowest[task] = max(self._slowest.get(task, 0), *side.latencies)
+
+    def to_build(self, recipe: Recipe) -> float:
+        if self._timeout is None or not recipe.steps:
+            return BUILD_SECONDS
+        return self._timeout * len(recipe.steps) + _IMPORT_SECONDS
+
+    def to_run(self, recipe: Recipe, samples: Sequence[Sample]) -> float:
+        windows = max(1.0, *((sample.seconds or 0) / 30 for sample in samples))
+        batches = len(in_batches(samples, self._batch_size)) * windows
+        if self._timeout:
+            return self._timeout * batches
+        slowest = self._slowest.get(samples[0].task)
+        if slowest is None or recipe.has("compile"):  # It compiles again for each new shape.
+            return BATCH_SECONDS * batches
+        return _FIRST_USE_SECONDS + _TIMES_THE_REFERENCE * slowest * batches
