@@ -16,7 +16,7 @@ from e2e_eval.kernels.lowbit import QuantizedLinear
 from e2e_eval.kernels.quantize import Scheme, round_to_nearest
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.sample import Sample
-from e2e_eval.runtime.kernel_speed import seconds_in_engine
+from e2e_eval.runtime.kernel_speed import seconds_in_engine, unlike_copies
 
 _SIDE = 2048
 
@@ -28,7 +28,7 @@ def measure_rates() -> dict[str, float]:
     return {
         "float32": 2 * _SIDE**3 / seconds_in_engine([plain], plain.weight, _SIDE),
         "int8": 2 * _SIDE**3 / seconds_in_engine([low], plain.weight, _SIDE),
-        "bytes": plain.weight.nbytes / seconds_in_engine([plain] * 16, plain.weight, 1),
+        "bytes": plain.weight.nbytes / seconds_in_engine(unlike_copies(plain, 16), plain.weight, 1),
     }
 
 

@@ -11,7 +11,7 @@ from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.trial import Option, Screening, Trial
 
 WHOLE_MODEL_AXIS = "weights"
-_SMALLEST_SAVING = 0.005
+_SMALLEST_SAVING = 0.002
 _TIMING_SECONDS = 3.0
 _PROFILED_BATCHES = 3
 _HOPELESS = 2.0  # Times the lossless recipe's cost.
@@ -75,7 +75,12 @@ def _profile(
     else:
         samples = study.parts.search[: _PROFILED_BATCHES * study.run.model.workload.batch_size]
         whole = sum(study.bench.time([study.lossless], samples).sides[0].block_seconds)
-        savings = [saved and saved / whole for saved in study.bench.profile(study.lossless, options, samples)]
+        try:
+            seconds = study.bench.profile(study.lossless, options, samples)
+        except (StepUnavailable, VariantFailure) as error:
+            study.warnings.append(f"Timing the low-bit kernels failed, so none was searched: {error}")
+            return [Screening(option=option, dropped=str(error)) for option in options]
+        savings = [saved and saved / whole for saved in seconds]
     screenings = []
     best_so_far: dict[str, float] = {}
     for option, saved in zip(options, savings, strict=True):  # Each axis lists its most precise option first.

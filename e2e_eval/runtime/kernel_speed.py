@@ -1,5 +1,6 @@
 """Timing linear layers alone, on the rows that a workload gives them."""
 
+import copy
 import statistics
 import time
 from collections import defaultdict
@@ -39,6 +40,15 @@ def typical(rows: Iterable[int]) -> list[tuple[int, int]]:
     for count in rows:
         sizes[count > FEW_ROWS].append(count)
     return [(round(statistics.mean(counts)), len(counts)) for counts in sizes.values()]
+
+
+def unlike_copies(layer: nn.Module, count: int) -> list[nn.Module]:
+    """Each with its weights shifted: onnxruntime would keep equal ones once, and so find them in the cache."""
+    copies = [copy.deepcopy(layer) for _ in range(count)]
+    for shift, twin in enumerate(copies):
+        for tensor in twin.state_dict().values():
+            tensor.copy_(tensor.roll(shift))
+    return copies
 
 
 def seconds_in_torch(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> float:

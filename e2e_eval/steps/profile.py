@@ -1,13 +1,19 @@
 """The time that a low-bit option would save, from its kernels alone."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
 from e2e_eval.kernels.quantize import round_to_nearest
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.trial import Option
-from e2e_eval.runtime.kernel_speed import FEW_ROWS, rows_seen, seconds_in_engine, seconds_in_torch, typical
+from e2e_eval.runtime.kernel_speed import (
+    FEW_ROWS,
+    rows_seen,
+    seconds_in_engine,
+    seconds_in_torch,
+    typical,
+    unlike_copies,
+)
 from e2e_eval.runtime.structure import linear_layers, weight_of
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.steps.lowbit import LowBit
@@ -62,12 +68,10 @@ class KernelProfile:
         copies = max(1, min(cold, _MOST_COPIES if rows <= FEW_ROWS else 3))
         timer = seconds_in_engine if self.in_engine else seconds_in_torch
         if step is None:
-            return timer(
-                [layer if self.in_engine else copy.deepcopy(layer) for _ in range(copies)], weight, rows
-            )
+            return timer(unlike_copies(layer, copies), weight, rows)
         weights = round_to_nearest(weight, step.scheme())
         times = [
-            timer([step.layer(layer, weights, backend) for _ in range(copies)], weight, rows)
+            timer(unlike_copies(step.layer(layer, weights, backend), copies), weight, rows)
             for backend in step.backends(weight, self.in_engine)
         ]
         return min(times, default=None)
