@@ -2,6 +2,8 @@
 
 import random
 
+from e2e_eval.errors import VariantFailure
+from e2e_eval.planner.compare import broken
 from e2e_eval.planner.study import Study
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.trial import Trial
@@ -13,7 +15,10 @@ def measure(study: Study, recipe: Recipe) -> Trial:
     """Time some batches drawn at random, whose outputs count, and score the rest."""
     samples, run = study.parts.confirmation, study.run
     study.observer.stage("Measuring")
-    study.warnings += study.bench.build(recipe).notes
+    try:
+        study.warnings += study.bench.build(recipe).notes
+    except VariantFailure as failure:
+        return broken(study, recipe, str(failure))
 
     def time_and_score(trial: Trial) -> None:
         size = run.model.workload.batch_size

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from e2e_eval.errors import VariantFailure
 from e2e_eval.planner import forecast
 from e2e_eval.planner.confirm import choose_stand_in, confirm, record_speeds, settle, side_of
 from e2e_eval.planner.ladder import climb, combine
@@ -24,6 +25,19 @@ _SHARE_TO_CONFIRM = 0.6  # Of a time limit, at most.
 def search(study: Study, options: Sequence[Option]) -> Trial:
     """The answer. Its `reason` says why, if it is not simply the boldest finalist that passed."""
     forecast.announce_budgets(study)
+    try:
+        return _search(study, options)
+    except VariantFailure as failure:  # A candidate's stays in its trial, so this is the lossless recipe's.
+        broken = study.lossless
+        if not broken.steps:
+            raise
+        study.observer.say(f"{broken.label()} failed ({failure}). Searching again without it.")
+        study.run.trials[:] = [Trial(recipe=broken, role="lossless", status="failed", reason=str(failure))]
+    study.lossless = study.stand_in = REFERENCE
+    return _search(study, [each for each in options if not any(broken.has(spec.step) for spec in each.steps)])
+
+
+def _search(study: Study, options: Sequence[Option]) -> Trial:
     base = find_lossless(study, options)
     choose_stand_in(study)
     _fit_confirmation_to_time(study)

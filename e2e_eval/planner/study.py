@@ -99,7 +99,13 @@ class Study:
 
     def expected(self, parts: Parts, samples: Sequence[Sample]) -> list[Outcome]:
         """The reference's outcomes."""
-        return self.score(self.stand_in if parts is self.parts else REFERENCE, samples)
+        if parts is self.parts and self.stand_in.steps:
+            try:
+                return self.score(self.stand_in, samples)
+            except VariantFailure as failure:  # No fault of the recipe that is being judged.
+                self.warnings.append(f"The lossless recipe {self.stand_in.label()} failed: {failure}")
+                self.stand_in = REFERENCE
+        return self.score(REFERENCE, samples)
 
     def for_timing(
         self, least: int, seconds_each: float, seconds: float, pool: Sequence[Sample]
