@@ -13,15 +13,15 @@ import torch
 from e2e_eval.bench.gpu_telemetry import Reading, read_card
 from e2e_eval.bench.identity import hardware_of, revision_of, versions
 from e2e_eval.bench.turn import Turn, in_batches
+from e2e_eval.deploy.source import check_recipe, make_variant, open_model, require_open_to_steps
 from e2e_eval.records.base import digest
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.sample import Dataset, Sample
 from e2e_eval.records.setup import ModelInfo, Setup
 from e2e_eval.records.trial import Built, Divergence, Option, Scored
-from e2e_eval.runtime.loading import load_reference
 from e2e_eval.runtime.variant import Variant, require_finite
 from e2e_eval.runtime.whisper.variant import WhisperVariant
-from e2e_eval.steps.build import build, parse_recipe
+from e2e_eval.steps.build import build
 from e2e_eval.steps.calibration import Calibration
 from e2e_eval.steps.profile import KernelProfile
 from e2e_eval.steps.registry import STEPS, step_class
@@ -35,7 +35,7 @@ _KL_ROWS = 256  # At once: a vocabulary can be large.
 class Session:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.reference = load_reference(setup)
+        self.reference, self._notes = open_model(setup)
         torch.set_num_threads(self.reference.workload.threads)
         self.calibration = Calibration(self.reference)
         self._tasks: dict[str, Task[Any]] = {}
@@ -58,6 +58,7 @@ class Session:
             token_cap=reference.model.config.max_target_positions
             if isinstance(reference, WhisperVariant)
             else None,
+            notes=self._notes,
         )
 
     def task(self, name: str) -> Task[Any]:
@@ -74,12 +75,13 @@ class Session:
         self._variants.clear()
 
     def check(self, recipe: Recipe) -> bool:
-        return all(step.is_lossless() for step in parse_recipe(recipe, self.setup.trust_code)[0])
+        return check_recipe(self.reference, recipe, self.setup.trust_code)
 
     def step_names(self, written: Sequence[str]) -> list[str]:
         return [step_class(name, self.setup.trust_code).name for name in written]
 
     def options(self) -> list[Option]:
+        require_open_to_steps(self.reference)
         return [option for step in STEPS.values() for option in step.options(self.reference)]
 
     def build(self, recipe: Recipe) -> Built:
@@ -98,7 +100,7 @@ class Session:
         if recipe.key not in self._variants:
             self._variants = {key: kept for key, kept in self._variants.items() if key in self._held}
             _release_memory()
-            made = build(self.reference, recipe, self.calibration, self.setup.trusts(recipe))
+            made = make_variant(self.reference, recipe, self.calibration, self.setup.trusts(recipe))
             self._variants[recipe.key] = self._variants[made[1].recipe.key] = made
             _release_memory()
         return self._variants[recipe.key]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from e2e_eval.data.yaml_files import read_yaml
 from e2e_eval.errors import UserError
 from e2e_eval.records.base import FORMAT_VERSION, check_format_version
+from e2e_eval.records.export import is_export, recipe_for
 from e2e_eval.records.recipe import Recipe, StepSpec
 
 M = TypeVar("M", bound=BaseModel)
@@ -64,10 +65,12 @@ def preset_for(model: str) -> Preset:
 
 
 def read_recipe(recipe: RecipeLike | None) -> Recipe:
-    """A built-in name, a YAML file, or a list of steps."""
+    """A built-in name, a YAML file, an exported folder, or a list of steps."""
     if recipe is None or isinstance(recipe, Recipe):
         return recipe or Recipe()
     if isinstance(recipe, str | Path):
+        if recipe and is_export(folder := Path(recipe).expanduser()):
+            return recipe_for(folder)
         return Recipe.of(*_read(_locate(recipe, "recipes", "recipe"), _RecipeFile, "steps").steps or ())
     return Recipe.of(*_validate({"steps": list(recipe)}, _RecipeFile, "recipe").steps or ())
 

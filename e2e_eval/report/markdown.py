@@ -24,28 +24,28 @@ def render_markdown(runs: Sequence[Run]) -> str:
             blocks += [f"### {table.title}", _table(table)]
     for index, run in enumerate(runs):
         name = f"Run {facts.letter(index)}, " if len(runs) > 1 else ""
-        blocks += [f"## {name}e2e-eval {run.command}: {_text(run.model.name)}", *_run(run)]
+        blocks += [f"## {name}e2e-eval {run.command}: {inline(run.model.name)}", *_run(run)]
     return "\n\n".join(blocks) + "\n"
 
 
 def _run(run: Run) -> Iterator[str]:
     rows = [*summary_lines(run), *(("warning", printable(text)) for text in conditions.warnings(run))]
     width = max(len(label) for label, _ in rows) + 2
-    yield _fenced("\n".join(f"{label:{width}}{text}" for label, text in rows))
+    yield fenced("\n".join(f"{label:{width}}{text}" for label, text in rows))
     if deploy := conditions.deploy_lines(run):
         yield "To deploy it:"
-        yield _fenced("\n".join(deploy))
+        yield fenced("\n".join(deploy))
     found = facts.result_of(run).kernel
     tables = [kernel.layer_errors_table(found), *kernel.kernel_tables(found)] if found else []
     tables += [trials_table(run), options.steps_table(run), options.sensitivity_table(run)]
     tables += [samples.groups_table(run), samples.lengths_table(run)]
     yield from (_folded(table.title, _table(table)) for table in tables if table.rows)
     if worst := samples.worst_samples(run):
-        yield _folded("Worst samples", _fenced("\n\n".join(map(_sample, worst)), "diff"))
+        yield _folded("Worst samples", fenced("\n\n".join(map(_sample, worst)), "diff"))
     rows_of_conditions = [[Cell(name), Cell(value)] for name, value in conditions.conditions(run).items()]
     yield _folded("Environment", _table(Table("", ["Setting", "Value"], rows_of_conditions)))
     yield "To repeat this run:"
-    yield _fenced(run.command_line, "sh")
+    yield fenced(run.command_line, "sh")
 
 
 def _sample(sample: samples.WorstSample) -> str:
@@ -58,12 +58,12 @@ def _sample(sample: samples.WorstSample) -> str:
 
 def _table(table: Table) -> str:
     if not table.rows:
-        return _text(table.note)
+        return inline(table.note)
     lines = [
-        list(map(_text, table.columns)),
+        list(map(inline, table.columns)),
         ["--:" if table.is_numeric(column) else ":--" for column in range(len(table.columns))],
         *(
-            ["<br>".join(_text(t) for t in (c.text, c.note) if t) for c in row]
+            ["<br>".join(inline(t) for t in (c.text, c.note) if t) for c in row]
             for row in table.rows[:ROWS_SHOWN]
         ),
     ]
@@ -71,11 +71,11 @@ def _table(table: Table) -> str:
     if len(table.rows) > ROWS_SHOWN:
         note += f" The HTML report has {len(table.rows) - ROWS_SHOWN:,} more rows."
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (
-        f"\n\n{_text(note.strip())}" if note else ""
+        f"\n\n{inline(note.strip())}" if note else ""
     )
 
 
-def _text(text: str) -> str:
+def inline(text: str) -> str:
     """Inline text that renders as typed, in a table or out of one."""
     text = printable(text)
     if not LINKED.search(text):
@@ -84,7 +84,7 @@ def _text(text: str) -> str:
     return f"{ticks} {text} {ticks}".replace("|", r"\|")
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     fence = _backticks(text, least=3)
     return f"{fence}{language}\n{text}\n{fence}"
 

@@ -71,7 +71,7 @@ def _usable_cores() -> int:
 
 
 def load_reference(setup: Setup) -> Variant:
-    config = _fetch(transformers.AutoConfig, setup)
+    config = fetch(transformers.AutoConfig, setup)
     kind = kind_of(config)
     workload = resolve_workload(setup.workload, config)
     variant_class, model_class, _ = KINDS[kind]
@@ -81,13 +81,13 @@ def load_reference(setup: Setup) -> Variant:
             torch.manual_seed(setup.seed)
             model = loader.from_config(config, dtype=dtype, trust_remote_code=setup.trust_code)
         if kind == "whisper":
-            model.generation_config = _fetch(transformers.GenerationConfig, setup)
+            model.generation_config = fetch(transformers.GenerationConfig, setup)
     else:
         # "cuda" lets accelerate spread a large model over the cards; "cuda:1" pins it to one.
         placement = {"cpu": None, "cuda": "auto"}.get(workload.device, workload.device)
-        model, report = _fetch(loader, setup, dtype=dtype, device_map=placement, output_loading_info=True)
+        model, report = fetch(loader, setup, dtype=dtype, device_map=placement, output_loading_info=True)
         _require_every_weight(setup.model, report["missing_keys"])
-    return variant_class(model.eval().requires_grad_(False), _load_processor(kind, setup), workload)
+    return variant_class(model.eval().requires_grad_(False), load_processor(kind, setup), workload)
 
 
 def wrap(model: Any, processor: Any, workload: Workload) -> Variant:
@@ -95,11 +95,11 @@ def wrap(model: Any, processor: Any, workload: Workload) -> Variant:
     kind = kind_of(model.config, type(model).__name__)
     own = {"device": str(model.device), "dtype": str(model.dtype).removeprefix("torch.")}
     if processor is None:
-        processor = _load_processor(kind, Setup(model=model.name_or_path))
+        processor = load_processor(kind, Setup(model=model.name_or_path))
     return KINDS[kind][0](model, processor, resolve_workload(workload.model_copy(update=own), model.config))
 
 
-def _load_processor(kind: ModelKind, setup: Setup) -> Any:
+def load_processor(kind: ModelKind, setup: Setup) -> Any:
     folder = Path(setup.model)
     if (
         kind == "causal-lm"
@@ -108,7 +108,7 @@ def _load_processor(kind: ModelKind, setup: Setup) -> Any:
         and not any(folder.glob("tokenizer*"))
     ):
         return None  # A bare config is enough to time decoding.
-    return _fetch(getattr(transformers, KINDS[kind][2]), setup)
+    return fetch(getattr(transformers, KINDS[kind][2]), setup)
 
 
 def _require_every_weight(name: str, missing: Any) -> None:
@@ -120,7 +120,7 @@ def _require_every_weight(name: str, missing: Any) -> None:
         )
 
 
-def _fetch(loader: Any, setup: Setup, **options: Any) -> Any:
+def fetch(loader: Any, setup: Setup, **options: Any) -> Any:
     try:
         return loader.from_pretrained(setup.model, trust_remote_code=setup.trust_code, **options)
     except (OSError, ValueError) as error:

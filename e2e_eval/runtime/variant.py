@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections import UserDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
-from e2e_eval.errors import VariantFailure
+from e2e_eval.errors import UserError, VariantFailure
 from e2e_eval.records.recipe import REFERENCE
 from e2e_eval.records.setup import ModelKind, Workload
 
@@ -35,8 +36,13 @@ class Variant(ABC):
     def dtype(self) -> torch.dtype:
         return self.model.dtype
 
-    def __call__(self, inputs: Any, **options: Any) -> Any:
+    def __call__(self, inputs: Any = None, **options: Any) -> Any:
         """Answer one input, or each of a list, in batches of the workload's size."""
+        if inputs is None or _is_processed(inputs):
+            raise UserError(
+                "A variant takes audio, text or images, and runs its own processor: variant(inputs). The "
+                "transformers model is `variant.model`, without the recipe's engine, trimming or decoder."
+            )
         many = isinstance(inputs, list | tuple)
         items = list(inputs) if many else [inputs]
         size = self.workload.batch_size
@@ -93,6 +99,11 @@ class Variant(ABC):
                 torch.cuda.synchronize(card)
         elif self.device.type == "mps":
             torch.mps.synchronize()
+
+
+def _is_processed(inputs: Any) -> bool:
+    """Whether these are a tokenizer's or a processor's tensors."""
+    return isinstance(inputs, UserDict) or (isinstance(inputs, torch.Tensor) and inputs.dtype == torch.long)
 
 
 def _stored(tensor: torch.Tensor) -> list[torch.Tensor]:

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import Path
 from typing import ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -34,6 +35,7 @@ class Context:
     calibration: Calibration
     steps: Sequence["Step"] = ()  # The whole recipe.
     trust_code: bool = False
+    engine_folder: Path | None = None  # An engine's own files, when an export is being loaded.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,11 @@ class CTranslate2(Step):
 
         try:
             whisper.decoder = decoder = CTranslate2Decoder(
-                whisper.model, whisper.processor.tokenizer, self.compute_type, whisper.workload.threads
+                whisper.model,
+                whisper.processor.tokenizer,
+                self.compute_type,
+                whisper.workload.threads,
+                context.engine_folder,
             )
         except (RuntimeError, ValueError) as error:
             raise StepUnavailable(f"ctranslate2 cannot run here: {brief(error)}. Leave it out.") from error

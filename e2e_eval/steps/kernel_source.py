@@ -37,10 +37,10 @@ def _from_file(reference: str) -> KernelSource:
     code = load_named(reference)
     file, _, name = reference.rpartition(":")
     path = Path(file).expanduser().resolve()
-    return KernelSource(f"{path}:{name}", code, _hash(_with_neighbours(load_module(path), path.parent)))
+    return KernelSource(f"{path}:{name}", code, _hash(with_neighbours(load_module(path), path.parent)))
 
 
-def _with_neighbours(module: ModuleType, folder: Path) -> Iterable[Path]:
+def with_neighbours(module: ModuleType, folder: Path) -> Iterable[Path]:
     """The module's file, and those from its folder that it imports, such as a compiled extension."""
     found: set[Path] = set()
     waiting: list[ModuleType | None] = [module]

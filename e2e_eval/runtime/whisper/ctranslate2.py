@@ -81,6 +81,8 @@ def convert(model: Any, tokenizer: Any, folder: Path, compute_type: str | None =
     """From the model in memory, dropped layers and suppressed tokens included. Or loading quantizes."""
     spec = WhisperLoader()(model, tokenizer)
     spec.validate()
+    # Some builds keep the convolutions in float. Without a place for scales, loading decides that.
+    del spec.encoder.conv1.weight_scale, spec.encoder.conv2.weight_scale
     spec.optimize(compute_type)
     with TemporaryDirectory(prefix=scratch_prefix(), dir=folder.parent) as scratch:
         whole = Path(scratch) / "model"

@@ -1,0 +1,117 @@
+"""`e2e_eval.apply` and `e2e_eval.load`: a variant in this process, to deploy."""
+
+import shlex
+import warnings
+from pathlib import Path
+from typing import Any
+
+from e2e_eval.bench.identity import hardware_of
+from e2e_eval.commands.inputs import TASKS_BY_KIND
+from e2e_eval.commands.run_data import pick, read_again
+from e2e_eval.commands.run_folder import tuned_ledger
+from e2e_eval.commands.settings import Settings
+from e2e_eval.commands.shipped import RecipeLike, preset_for, read_recipe, recipe_argument
+from e2e_eval.data.load import guess_task, load_data
+from e2e_eval.data.split import split_samples
+from e2e_eval.deploy.restore import restore
+from e2e_eval.deploy.source import check_recipe, make_variant, open_model
+from e2e_eval.errors import UserError
+from e2e_eval.planner.sizes import part_sizes
+from e2e_eval.records.export import Manifest
+from e2e_eval.records.run import Run
+from e2e_eval.records.setup import Workload
+from e2e_eval.runtime.loading import wrap
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.tasks.registry import TASKS
+
+
+def apply(
+    model: Any,
+    recipe: RecipeLike,
+    *,
+    processor: Any = None,
+    data: str | Path | None = None,
+    trust_code: bool = False,
+    **options: Any,
+) -> Variant:
+    """What a recipe makes of a preset, a Hub id, a folder or a loaded model, which is left as it was.
+
+    Calibrated steps draw their samples from `data` as a search would. A run's `best.yaml` needs none while
+    that run's data is in place. `options` are the workload, seed and data fields of `Settings`.
+    """
+    steps, named = read_recipe(recipe), isinstance(model, str | Path)
+    if not named and not hasattr(model, "name_or_path"):
+        raise UserError(f"Cannot apply a recipe to a {type(model).__name__}. Give a transformers model.")
+    name = preset_for(str(model)).checkpoint if named else model.name_or_path
+    settings = Settings(name, data, trust_code=trust_code, **options)
+    setup, notes = settings.setup(name), list[str]()
+    if named:
+        reference, notes = open_model(setup)
+        reference.processor = processor or reference.processor
+    else:
+        reference = wrap(model, processor, setup.workload).clone()
+        reference.model.eval()
+    check_recipe(reference, steps, trust_code)
+    if data is not None:
+        calibration = _drawn(reference, settings)
+    elif any(spec.settings.get("calibrated") for spec in steps.steps) and (run := _run_of(recipe)):
+        calibration = _of_run(reference, run)
+    else:
+        calibration = Calibration(reference)
+    variant, built = make_variant(reference, steps, calibration, trust_code)
+    for note in (*notes, *built.notes):
+        warnings.warn(note, stacklevel=2)
+    return variant
+
+
+def load(folder: str | Path, *, trust_code: bool = False, **workload: Any) -> Variant:
+    """The variant in an exported folder. `workload` changes the device, threads, batch size or language."""
+    path = Path(folder).expanduser()
+    manifest = Manifest.open(path)
+    if unknown := workload.keys() - Workload.model_fields:
+        raise UserError(f"load takes no {min(unknown)!r}. It takes: {', '.join(Workload.model_fields)}.")
+    left_to_export = {"device", "dtype", "threads"}
+    measured = manifest.model.workload.model_dump(exclude=left_to_export)
+    restored = restore(path, Settings(path, **measured | workload).setup(str(path)).workload, trust_code)
+    variant, notes = restored.variant, list(restored.warnings)
+    if (here := hardware_of(variant.device, variant.workload.threads)) != manifest.model.hardware:
+        notes.append(f"This export was measured on {manifest.model.hardware}, and this is {here}.")
+    if notes:
+        again = shlex.join(["e2e-eval", "compare", "--model", manifest.model.name, "--recipe", str(path)])
+        warnings.warn(
+            f"{' '.join(notes)} Check it here with `{again}`, your data and a budget.", stacklevel=2
+        )
+    return variant
+
+
+def _drawn(reference: Variant, settings: Settings) -> Calibration:
+    source, possible, options = str(settings.data), TASKS_BY_KIND[reference.kind], settings.data_options()
+    name = settings.task or guess_task(source, possible, options)
+    if name not in possible:
+        raise UserError(f"This model cannot do the task {name}. It can do: {', '.join(possible)}.")
+    task = TASKS[name](reference)
+    with reference.running():
+        samples = task.prepare(load_data(source, name, options)).samples
+    sizes = part_sizes(name, len({sample.key for sample in samples}), searching=True)
+    parts = split_samples(samples, sizes, settings.seed, tuned_ledger(str(settings.model)).entries)
+    return Calibration(reference, task, parts["calibration"] or samples)
+
+
+def _run_of(recipe: RecipeLike) -> Run | None:
+    """The search that wrote this recipe, if it is still in its folder."""
+    path = Path(recipe_argument(recipe) or "-").expanduser()
+    folder = path.parent if path.name == "best.yaml" else path
+    return Run.open(folder) if (folder / "run.json").is_file() else None
+
+
+def _of_run(reference: Variant, run: Run) -> Calibration:
+    if run.model.kind != reference.kind:
+        raise UserError(f"This recipe was found for {run.model.name}. Give that model, or pass data.")
+    kept = run.model.workload.model_dump(include={"window", "stride", "max_tokens"})  # They cut the samples.
+    language = reference.workload.language or run.model.workload.language
+    reference.workload = reference.workload.model_copy(update=kept | {"language": language})
+    task = TASKS[run.data[0].task](reference)
+    with reference.running():
+        samples = read_again(run, lambda _, dataset: task.prepare(dataset))
+    return Calibration(reference, task, pick(samples, run.calibration))

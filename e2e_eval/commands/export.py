@@ -1,0 +1,188 @@
+"""`e2e-eval export`."""
+
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+from e2e_eval.bench.seat import Seat
+from e2e_eval.bench.store import Store
+from e2e_eval.bench.turn import in_batches
+from e2e_eval.bench.worker import LocalLauncher
+from e2e_eval.commands.run_data import pick, read_again
+from e2e_eval.commands.run_folder import SPLIT
+from e2e_eval.errors import UserError, VariantFailure
+from e2e_eval.records.base import digest
+from e2e_eval.records.bench import Observer
+from e2e_eval.records.export import EXPORT_STEP, Manifest, is_export
+from e2e_eval.records.recipe import REFERENCE, Recipe
+from e2e_eval.records.run import Run
+from e2e_eval.records.sample import Sample
+from e2e_eval.records.setup import Setup
+from e2e_eval.records.trial import Outcome
+from e2e_eval.report.card import doubts, model_card
+
+_CHECKED = {"perplexity": 2, "transcription": 8}  # Samples. A label shows less than these outputs do.
+_CHECKED_LABELS = 32
+_LOSS_ROUNDING = 1e-3
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    size: int  # Bytes.
+    checked: int  # Samples on which the reloaded folder gave the run's outputs.
+    warnings: list[str]
+
+
+def export(
+    run: str | Path,
+    to: str | Path,
+    *,
+    data: str | Path | None = None,
+    trust_code: bool = False,
+    observer: Observer | None = None,
+) -> Exported:
+    """Write a run's answer as a folder for `load`. `data` is where the run's data is now, if it has moved."""
+    path, target = Path(run).expanduser(), Path(to).expanduser().resolve()
+    record, observer = Run.open(path), observer or Observer()
+    _require_exportable(record, trust_code)
+    _require_replaceable(target)
+    with _scratch_beside(target) as scratch:
+        folder, log = scratch / "export", scratch / "log"
+        folder.mkdir()
+        observer.stage(f"Building {record.answer_recipe.label()}")
+        setup = record.setup.model_copy(update={"trust_code": trust_code})
+        with opened(setup, log) as seat:
+            calibration, samples, expected = _write(seat, record, data, folder)
+        observer.stage("Loading the folder in a fresh process")
+        workload = record.model.workload.model_copy(update={"dtype": "auto"})
+        setup = Setup(model=str(folder), workload=workload, trust_code=trust_code)
+        with opened(setup, log, _OFFLINE | {"E2E_EVAL_CACHE": str(scratch / "cache")}) as seat:
+            _require_same(record, expected, score(seat, REFERENCE, samples, workload.batch_size))
+        _add_papers(record, path if path.is_dir() else path.parent, calibration, folder)
+        _require_replaceable(target)
+        if target.exists():
+            target.rename(scratch / "replaced")
+        folder.rename(target)
+    size = sum(file.stat().st_size for file in target.rglob("*") if file.is_file())
+    return Exported(target, size, len(samples), doubts(record))
+
+
+@contextmanager
+def opened(setup: Setup, log: Path, environment: dict[str, str] | None = None) -> Iterator[Seat]:
+    """A new process that holds this model."""
+    with closing(LocalLauncher(log, environment)) as launcher:
+        yield Seat(launcher, lambda worker: worker.call("open", setup))
+
+
+def score(seat: Seat, recipe: Recipe, samples: Sequence[Sample], batch_size: int) -> list[Outcome]:
+    batches = in_batches(samples, batch_size)
+    return [outcome for batch in batches for outcome in seat.call("score", recipe, batch).outcomes]
+
+
+def stored_outcomes(run: Run) -> list[Outcome]:
+    """The answer's outputs, in the order in which they were scored."""
+    measured = [run.trials[run.answer or 0], *run.trials, *(run.timing.sides if run.timing else [])]
+    return next(
+        (each.outcomes for each in measured if each.recipe == run.answer_recipe and each.outcomes), []
+    )
+
+
+def same_output(stored: Outcome, found: Outcome) -> bool:
+    losses = [outcome.scores.get("perplexity", (0.0, 0.0))[0] for outcome in (stored, found)]
+    return stored.output == found.output and math.isclose(*losses, rel_tol=_LOSS_ROUNDING)
+
+
+def calibrate_as(run: Run, seat: Seat, samples: dict[str, Sample]) -> list[Sample]:
+    """Under the run's own key, so that the weights that it measured come from the cache."""
+    if calibration := pick(samples, run.calibration):
+        seat.call("calibrate_on", calibration, digest(run.model, [sample.key for sample in calibration]))
+    return calibration
+
+
+def _require_exportable(run: Run, trust_code: bool) -> None:
+    if run.result is None:
+        raise UserError("This run has not finished. Run its command again, with the same --out.")
+    if run.result.verdict == "fail":
+        raise UserError("This run's verdict is fail, so there is nothing to deploy. Export one that passed.")
+    if run.setup.random_weights:
+        raise UserError("This run had random weights, so there is nothing to deploy. Use real weights.")
+    recipe = run.answer_recipe
+    if recipe.has(EXPORT_STEP) or (is_export(run.setup.model) and not recipe.steps):
+        raise UserError("This run measured a folder that is an export already. Deploy that folder.")
+    if recipe.has("kernel") and not trust_code:
+        raise UserError("Exporting this run runs its kernel. Read that code, then pass --trust-code.")
+
+
+def _require_replaceable(target: Path) -> None:
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
+        return
+    if not is_export(target):
+        raise UserError(f"{target} exists and is not an export. Give --to a new or empty folder.")
+    Manifest.open(target)  # Another program's `export.json` is no leave to delete.
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
+    """On the same file system, so that the finished folder moves into place at once."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(mkdtemp(prefix=f".{target.name}.", dir=target.parent))
+    except OSError as error:
+        raise UserError(f"Cannot write {target}: {error.strerror}. Choose another --to.") from error
+    try:
+        yield scratch
+    except (VariantFailure, OSError) as error:
+        raise UserError(f"Nothing was exported to {target}: {error}") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _write(
+    seat: Seat, run: Run, data: str | Path | None, folder: Path
+) -> tuple[list[Sample], list[Sample], list[Outcome]]:
+    """Returns the calibration samples, and the samples to check with their expected outcomes."""
+    if seat.call("describe").revision != run.model.revision:
+        raise UserError(f"{run.model.name} has changed since the run. Restore it, or repeat the run.")
+    samples = read_again(run, partial(seat.call, "prepare"), data)
+    calibration = calibrate_as(run, seat, samples)
+    size = run.model.workload.batch_size  # Whole batches: a sample's output can depend on its neighbours.
+    count = size * math.ceil(_CHECKED.get(run.data[0].task, _CHECKED_LABELS) / size)
+    # A search that keeps the reference may never have scored it.
+    expected = stored_outcomes(run)[:count] or score(
+        seat, run.answer_recipe, [*samples.values()][:count], size
+    )
+    seat.call("call", _save, run, folder)
+    return calibration, pick(samples, [outcome.id for outcome in expected]), expected
+
+
+def _save(session: Any, run: Run, folder: Path) -> None:
+    from e2e_eval.deploy.save import save  # In the worker: this process needs no torch.
+
+    save(session.calibration, run.answer_recipe, folder, run.model, run.result, session.setup.trust_code)
+
+
+def _require_same(run: Run, expected: Sequence[Outcome], found: Sequence[Outcome]) -> None:
+    differing = [one.id for one, other in zip(expected, found, strict=True) if not same_output(one, other)]
+    if differing:
+        raise UserError(
+            f"Nothing was exported: the reloaded folder differs from the run on {len(differing)} of "
+            f"{len(expected)} samples, such as {differing[0]}. Export where the run was made "
+            f"({run.model.hardware}) and with its library versions, or repeat the run here."
+        )
+
+
+def _add_papers(run: Run, run_folder: Path, calibration: Sequence[Sample], folder: Path) -> None:
+    manifest = Manifest.open(folder)
+    (folder / "README.md").write_text(model_card(run, manifest), encoding="utf-8")
+    (folder / "recipe.yaml").write_text(manifest.recipe.to_yaml(), encoding="utf-8")
+    # Hashes alone, so that a later `compare` never calls these samples unseen.
+    tuned = {*Store(run_folder / SPLIT).entries.get("tuned", []), *(sample.key for sample in calibration)}
+    Store(folder / SPLIT).add({"tuned": sorted(tuned)})

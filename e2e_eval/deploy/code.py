@@ -1,0 +1,54 @@
+"""Users' kernels and steps, whose files travel with the export."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from e2e_eval.errors import UserError
+from e2e_eval.records.recipe import Recipe, StepSpec
+from e2e_eval.steps.kernel_source import with_neighbours
+from e2e_eval.steps.user_code import load_module
+
+
+def copy_code(recipe: Recipe, folder: Path) -> Recipe:
+    """Copy each file and the neighbours that it imports. Returns the recipe with paths inside `folder`."""
+
+    def copy(place: int, file: str) -> str:
+        if file.startswith("hub:"):
+            raise UserError(
+                f"{file} is fetched from the Hub, and an export must load without a network. "
+                "Deploy this recipe with `e2e_eval.apply`, or validate a local copy of the kernel."
+            )
+        source, home = Path(file).expanduser().resolve(), Path("code", str(place))
+        for path in with_neighbours(load_module(source), source.parent):
+            target = folder / home / path.relative_to(source.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+        return (home / source.name).as_posix()
+
+    return _with_files(recipe, copy)
+
+
+def locate_code(recipe: Recipe, folder: Path, trust_code: bool) -> Recipe:
+    """The recipe as it can be applied from any working directory."""
+
+    def locate(place: int, file: str) -> str:
+        if not trust_code:
+            raise UserError(
+                f"This export runs {folder / file}. Read that code, then pass --trust-code "
+                "(`trust_code=True` in Python)."
+            )
+        return str(folder.resolve() / file)
+
+    return _with_files(recipe, locate)
+
+
+def _with_files(recipe: Recipe, change: Callable[[int, str], str]) -> Recipe:
+    def changed(place: int, spec: StepSpec) -> StepSpec:
+        if spec.step != "kernel" and ".py:" not in spec.step:
+            return spec
+        plain, key = spec.model_dump(), "kernel" if spec.step == "kernel" else "step"
+        file, _, name = str(plain.get(key)).rpartition(":")
+        return StepSpec.model_validate(plain | {key: f"{change(place, file)}:{name}"})
+
+    return Recipe.of(*(changed(place, spec) for place, spec in enumerate(recipe.steps)))

@@ -1,0 +1,110 @@
+"""The variant in an exported folder: its stored weights, then the steps that leave weights alone."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from e2e_eval.deploy.code import locate_code
+from e2e_eval.deploy.weights import read_weights
+from e2e_eval.errors import UserError
+from e2e_eval.kernels.lowbit import BACKENDS, QuantizedLinear
+from e2e_eval.kernels.onnx_matmul import products_overflow
+from e2e_eval.records.export import Manifest
+from e2e_eval.records.setup import Setup, Workload
+from e2e_eval.records.trial import Change
+from e2e_eval.runtime.loading import DTYPES, KINDS, load_processor, load_reference, resolve_workload
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.steps.base import Context, Step
+from e2e_eval.steps.build import parse_recipe
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.drop_layers import DropLayers
+from e2e_eval.steps.layer_choice import LayerChoice
+from e2e_eval.steps.registry import STEPS
+from e2e_eval.steps.rehearsal import rehearse
+
+ENGINE_FOLDER = "engine"
+
+
+@dataclass(frozen=True)
+class Restored:
+    variant: Variant
+    changes: list[Change]  # By the steps that were applied on loading.
+    warnings: list[str]  # Where this machine makes it compute otherwise than was measured.
+
+
+def is_in_weights(step: Step) -> bool:
+    """Whether the stored weights hold all of this step's effect."""
+    return step.name in STEPS and isinstance(step, DropLayers | LayerChoice)
+
+
+def restore(folder: Path, workload: Workload, trust_code: bool = False) -> Restored:
+    """The export gives whatever `workload` leaves open: device, threads and language."""
+    manifest = Manifest.open(folder)
+    steps, _ = parse_recipe(locate_code(manifest.recipe, folder, trust_code), trust_code)
+    setup = Setup(model=str(folder), workload=_settle(workload, manifest), trust_code=trust_code)
+    variant = _stored_variant(setup, manifest)
+    warnings = _fit_to_machine(variant.model, DTYPES[manifest.weights.dtype])
+    context = Context(Calibration(variant), steps, trust_code, engine_folder=folder / ENGINE_FOLDER)
+    changes = []
+    for step in steps:
+        if not is_in_weights(step):
+            applied = step.apply(variant, context)
+            changes.append(Change(step=step.name, changed=applied.changed, emulated=applied.emulated))
+    variant.recipe = manifest.recipe
+    rehearse(variant, "loading")  # Kernels pack their weights on first use.
+    return Restored(variant, changes, warnings)
+
+
+def _settle(asked: Workload, manifest: Manifest) -> Workload:
+    measured, dtype = manifest.model.workload, manifest.weights.dtype
+    if asked.dtype not in ("auto", dtype):
+        raise UserError(f"This export's weights are {dtype}, not {asked.dtype}. Leave out --dtype.")
+    device = measured.device.partition(":")[0] if asked.device == "auto" else asked.device
+    chosen = {"device": device, "dtype": dtype, "language": asked.language or measured.language}
+    usable = resolve_workload(asked.model_copy(update=chosen), None)
+    return usable.model_copy(update={"threads": asked.threads or min(usable.threads, measured.threads)})
+
+
+def _stored_variant(setup: Setup, manifest: Manifest) -> Variant:
+    if manifest.weights.file is None:
+        return load_reference(setup)
+    kind = manifest.model.kind
+    model = read_weights(setup, manifest.weights, setup.workload.device)
+    return KINDS[kind][0](model, load_processor(kind, setup), setup.workload)
+
+
+def _fit_to_machine(model: nn.Module, dtype: torch.dtype) -> list[str]:
+    warnings = []
+    for layer in model.modules():
+        if not isinstance(layer, QuantizedLinear):
+            continue
+        scheme, device = layer.scheme, layer.codes.device
+        if scheme.block is None and not scheme.narrow and device.type == "cpu" and products_overflow():
+            _narrow(layer)
+            warnings.append(
+                "8-bit products overflow on this processor, so the int8 weights are rounded to 7 bits. "
+                "The export's verdict does not cover that."
+            )
+        weight = torch.empty((), dtype=dtype, device=device).expand(layer.out_features, layer.in_features)
+        able = [name for name, backend in BACKENDS.items() if backend.runs(layer.scheme, weight)]
+        if not able:
+            raise UserError(
+                f"This export's int{scheme.bits} layers were made for {layer.backend}, and nothing runs them "
+                f"on {device} here. Use the kind of device that it was measured on, or search on this one."
+            )
+        if layer.backend not in able:
+            warnings.append(
+                f"{layer.backend} does not run here, so {able[0]} runs its layers, and rounds otherwise. "
+                "The export's verdict does not cover that."
+            )
+            layer.backend = able[0]
+    return list(dict.fromkeys(warnings))
+
+
+def _narrow(layer: QuantizedLinear) -> None:
+    scheme = replace(layer.scheme, narrow=True)
+    ratio = scheme.highest / layer.scheme.highest
+    layer.codes = (layer.codes * ratio).round_().to(torch.int8)
+    layer.scales, layer.scheme = layer.scales / ratio, scheme

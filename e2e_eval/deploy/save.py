@@ -1,0 +1,70 @@
+"""Writing the files that `restore` makes a variant from."""
+
+from pathlib import Path
+
+from e2e_eval.deploy.code import copy_code
+from e2e_eval.deploy.layers import InEngine
+from e2e_eval.deploy.restore import ENGINE_FOLDER, is_in_weights
+from e2e_eval.deploy.weights import write_weights
+from e2e_eval.errors import UserError
+from e2e_eval.records.export import Manifest
+from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.run import Result
+from e2e_eval.records.setup import ModelInfo
+from e2e_eval.runtime.structure import replace_module
+from e2e_eval.runtime.variant import Variant
+from e2e_eval.steps.base import Step
+from e2e_eval.steps.build import build, parse_recipe
+from e2e_eval.steps.calibration import Calibration
+from e2e_eval.steps.ctranslate2 import CTranslate2
+from e2e_eval.steps.registry import STEPS
+from e2e_eval.steps.trim_audio import TrimAudio
+
+
+def save(
+    calibration: Calibration,
+    recipe: Recipe,
+    folder: Path,
+    model: ModelInfo,
+    result: Result | None = None,
+    trust_code: bool = False,
+) -> None:
+    """Export a resolved recipe of `calibration.model`, which is left as it was."""
+    steps, _ = parse_recipe(recipe, trust_code)
+    portable = copy_code(recipe, folder)
+    variant, _ = build(calibration.model.clone(), _up_to_weights(steps), calibration, trust_code)
+    for step in steps:
+        if isinstance(step, CTranslate2):
+            _move_into_ctranslate2(variant, step, steps, folder / ENGINE_FOLDER)
+    variant.processor.save_pretrained(folder)
+    Manifest(
+        recipe=portable,
+        lossless=all(step.is_lossless() for step in steps),
+        model=model,
+        weights=write_weights(variant.model, folder),
+        result=result,
+    ).save(folder)
+
+
+def _up_to_weights(steps: list[Step]) -> Recipe:
+    """The steps as far as the last that changes weights. The others are applied on loading."""
+    needed = steps[: max((at + 1 for at, step in enumerate(steps) if is_in_weights(step)), default=0)]
+    for step in needed:
+        if step.name not in STEPS:
+            raise UserError(
+                f"{step.name} comes before {needed[-1].name}, so an export would apply it twice: in the "
+                "weights and on loading. Deploy this recipe with `e2e_eval.apply`."
+            )
+    return Recipe.of(*(step.spec() for step in needed))
+
+
+def _move_into_ctranslate2(variant: Variant, step: CTranslate2, steps: list[Step], folder: Path) -> None:
+    from e2e_eval.runtime.whisper.ctranslate2 import convert
+
+    model = variant.model
+    convert(model, variant.processor.tokenizer, folder, step.compute_type)
+    unused = ["model.decoder", "proj_out"]
+    if not any(isinstance(other, TrimAudio) and other.tail for other in steps):  # Else torch encodes.
+        unused += [f"model.encoder.layers.{index}" for index in range(model.config.encoder_layers)]
+    for name in unused:
+        replace_module(model, name, InEngine())

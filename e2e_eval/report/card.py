@@ -1,0 +1,52 @@
+"""An export's model card. It holds figures and names, and no sample."""
+
+import shlex
+
+from e2e_eval.records.export import Manifest
+from e2e_eval.records.run import Run
+from e2e_eval.report import conditions, facts
+from e2e_eval.report.figures import printable
+from e2e_eval.report.markdown import fenced, inline
+from e2e_eval.report.summary import summary_lines
+
+
+def doubts(run: Run) -> list[str]:
+    """Why this run is not enough to ship on."""
+    result, found = facts.result_of(run), []
+    if result.verdict == "inconclusive":
+        found.append("The verdict was INCONCLUSIVE: this variant is not shown to be within its budget.")
+    if result.verdict is None:
+        found.append("This run had NO VERDICT: the variant was not checked against any budget.")
+    if result.synthetic:
+        found.append("The data was SYNTHETIC, and no basis for shipping. Check it on your own.")
+    return found
+
+
+def model_card(run: Run, manifest: Manifest) -> str:
+    name, runs_code = run.model.name, run.setup.trust_code or manifest.recipe.has("kernel")
+    example = conditions.EXAMPLE_INPUTS.get(run.model.kind, "Some text")
+    arguments = '"FOLDER"' + ", trust_code=True" * runs_code
+    usage = f'import e2e_eval\n\nmodel = e2e_eval.load({arguments})\nmodel("{example}")'
+    figures = [*summary_lines(run), *(("warning", text) for text in conditions.warnings(run))]
+    check = f"e2e-eval compare --model {shlex.quote(name)} --recipe FOLDER --data DATA BUDGET"
+    blocks = [
+        "---\ntags:\n- e2e-eval\n---",
+        f"# A variant of {inline(name)}",
+        *(f"> **{doubt}**" for doubt in doubts(run)),
+        "## Use",
+        fenced(usage, "python"),
+        "The original model's licence and limits apply.",
+        "## Measured",
+        _aligned(figures),
+        _aligned(list(conditions.conditions(run).items())),
+        "The figures hold for this hardware and for data like this. To check them on others:",
+        fenced(printable(check + " --trust-code" * runs_code), "sh"),
+        "## Recipe",
+        fenced(manifest.recipe.to_yaml().rstrip(), "yaml"),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _aligned(rows: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in rows) + 2
+    return fenced("\n".join(printable(f"{label:{width}}{text}") for label, text in rows))
