@@ -30,7 +30,7 @@ def validate(tmp_path):
     return run
 
 
-def test_a_sound_kernel_holds_its_budget_and_misses_an_impossible_speedup(validate, tmp_path):
+def test_a_sound_kernel_holds_its_budget_and_misses_an_impossible_speedup(in_process, validate, tmp_path):
     status, result, passed = validate("tanh_form", "--min-speedup", "1000")
     assert (status, result["verdict"]) == (1, "fail")
     assert "below --min-speedup 1000" in result["reason"]
@@ -50,13 +50,13 @@ def test_a_crash_or_a_hang_is_a_fail_with_a_report(validate, tmp_path, name, cau
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
-def test_a_target_that_matches_nothing_is_bad_input(validate):
+def test_a_target_that_matches_nothing_is_bad_input(in_process, validate):
     status, result, passed = validate("silu", target="silu")
     assert (status, passed) == (2, {"kernel": False})
     assert "Operations: gelu, softmax, layer_norm, linear, attention" in result["error"]
 
 
-def test_the_pytest_helper_names_the_shapes_of_a_kernel_that_the_task_fails(tmp_path):
+def test_the_pytest_helper_names_the_shapes_of_a_kernel_that_the_task_fails(in_process, tmp_path):
     clips = tiny.speech_folder(tmp_path / "clips", 24)
     (clips / "metadata.csv").unlink()  # The reference's own words are then the targets.
     with pytest.raises(AssertionError, match=r"(?s)FAIL.*large on inputs of shape \[1, 1, 128\].*small on"):

@@ -41,6 +41,8 @@ TWINS = {
 _ALIASES = {
     "w": "weight",
     "b": "bias",
+    "gamma": "weight",
+    "beta": "bias",
     "epsilon": "eps",
     "axis": "dim",
     "mask": "attn_mask",
@@ -48,6 +50,7 @@ _ALIASES = {
     "causal": "is_causal",
     "scaling": "scale",
     "softmax_scale": "scale",
+    "sm_scale": "scale",
 }
 # A kernel can do its work without being told these.
 _DISPENSABLE = ("approximate", "dim", "normalized_shape")
