@@ -1,4 +1,6 @@
+import gc
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,26 @@ def in_process(monkeypatch, tmp_path):
     monkeypatch.setattr("e2e_eval.bench.timing._SETTLE_SECONDS", 0)
     monkeypatch.setenv("E2E_EVAL_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+    gc.freeze()  # As a real launcher does: each build collects garbage, and need not walk all of torch.
+    yield launcher
+    gc.unfreeze()
+
+
+@pytest.fixture(scope="session")
+def shared_launcher(tmp_path_factory, private_cache):
+    from e2e_eval.bench.worker import LocalLauncher
+
+    with closing(LocalLauncher(tmp_path_factory.mktemp("launcher") / "run.log")) as launcher:
+        yield launcher
+
+
+@pytest.fixture
+def in_workers(in_process, shared_launcher, monkeypatch):
+    """As `in_process`, but with real workers from a launcher that all tests share. Use absolute paths."""
+    from tests.fake_workers import BorrowedLauncher
+
+    launcher = BorrowedLauncher(shared_launcher)
+    monkeypatch.setattr("e2e_eval.bench.devices.LocalLauncher", lambda *_: launcher)
     return launcher
 
 

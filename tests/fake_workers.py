@@ -36,3 +36,18 @@ class InProcessLauncher:
 
     def close(self):
         pass
+
+
+class BorrowedLauncher:
+    """A real launcher that outlives the command: closing this ends only the workers."""
+
+    def __init__(self, launcher):
+        self.launcher, self.name, self.workers = launcher, launcher.name, []
+
+    def launch(self):
+        self.workers.append(self.launcher.launch())
+        return self.workers[-1]
+
+    def close(self):
+        for worker in self.workers:
+            worker.close()

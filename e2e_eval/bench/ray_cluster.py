@@ -29,6 +29,7 @@ def ray_launchers(
     address: str, log: Path, workload: Workload, workers: int | None
 ) -> Iterator[list[Launcher]]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Else a thread that outlasts Ctrl-C would start a cluster.
     try:
         import ray
     except ImportError as error:
@@ -52,7 +53,7 @@ def _connect(ray: Any, address: str) -> None:
                 raise UserError(f"--ray {address!r} is no address. Give the head's HOST:PORT, or auto.")
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise UserError(
             f"Cannot join a Ray cluster at {address}: {_brief(error)}. "
             "Start one with `ray start`, and run this on one of its machines."

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from e2e_eval.cli.options import with_shared_flags
-from e2e_eval.cli.running import Commands, measure, reporting_errors
+from e2e_eval.cli.running import Commands, measure, perform, reporting_errors
 
 app = typer.Typer(
     help="Find the fastest variant of a Hugging Face model that is within a quality budget.\n\n"
@@ -17,6 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _RECIPE = typer.Option(help="A YAML file, an exported folder, or a name from `e2e-eval recipes`.")
+_DEVICE = typer.Option(help="cpu, cuda or cuda:N. auto takes a GPU if there is one.")
+_JSON = typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")
 
 
 @app.command()
@@ -100,6 +102,36 @@ def export(
         print(f"Reloaded offline, it gave the run's outputs on {counted(done.checked, 'sample')}.")
         for warning in done.warnings:
             typer.secho(f"WARNING: {warning}", fg="yellow", bold=True, err=True)
+
+
+@app.command()
+def recipes(
+    model: Annotated[str | None, typer.Option(help="Try each step on this model, on this machine.")] = None,
+    step: Annotated[list[str] | None, typer.Option(help="With --model: try only this step.")] = None,
+    device: Annotated[str, _DEVICE] = "auto",
+    timeout: Annotated[str | None, typer.Option(help="The longest that one step may take: 60s.")] = None,
+    trust_code: Annotated[bool, typer.Option("--trust-code", help="Let the model run its Python.")] = False,
+    as_json: Annotated[bool, _JSON] = False,
+) -> None:
+    """List the built-in recipes, presets and steps, or which steps run on a model here."""
+    with reporting_errors(as_json):
+        from e2e_eval.cli.listings import show_catalogue
+
+        options = {"device": device, "timeout": timeout, "trust_code": trust_code}
+        perform("recipes", show_catalogue, as_json, model=model, steps=step, **options)
+
+
+@app.command()
+def doctor(
+    device: Annotated[str, _DEVICE] = "auto",
+    threads: Annotated[int, typer.Option(help="0 takes every core.")] = 0,
+    as_json: Annotated[bool, _JSON] = False,
+) -> None:
+    """Report the device, the back ends that work and the timing noise, and what to do about them."""
+    with reporting_errors(as_json):
+        from e2e_eval.cli.listings import show_checkup
+
+        perform("doctor", show_checkup, as_json, device=device, threads=threads)
 
 
 def main() -> None:

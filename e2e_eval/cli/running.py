@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, NoReturn
 
@@ -71,18 +71,26 @@ class Commands(TyperGroup):
             raise
 
 
+def perform(command: str, show: Callable[[Any], None], as_json: bool, **options: Any) -> Any:
+    """Call the Python function of this name, and print what it returns."""
+    import e2e_eval
+    from e2e_eval.cli.terminal import Terminal
+
+    given = {name: value for name, value in options.items() if value is not None}
+    with Terminal() as terminal, libraries_silenced():
+        result = getattr(e2e_eval, command)(observer=terminal, **given)
+    if as_json:
+        print(result.model_dump_json(indent=2))
+    else:
+        show(result)
+    return result
+
+
 def measure(command: str, **options: Any) -> None:
-    """Call the Python function of this name, show its result, and exit with its verdict's status."""
+    """Perform a measuring command, and exit with its verdict's status."""
     as_json = options.pop("json")
     with reporting_errors(as_json):
-        import e2e_eval
-        from e2e_eval.cli.terminal import Terminal, show_result
+        from e2e_eval.cli.terminal import show_result
 
-        given = {name: value for name, value in options.items() if value is not None}
-        with Terminal() as terminal, libraries_silenced():
-            result = getattr(e2e_eval, command)(observer=terminal, **given)
-        if as_json:
-            print(result.model_dump_json(indent=2))
-        else:
-            show_result(result)
+        result = perform(command, show_result, as_json, **options)
     raise typer.Exit(EXIT_STATUS[result.verdict])

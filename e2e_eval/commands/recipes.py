@@ -1,0 +1,101 @@
+"""`e2e-eval recipes`."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from e2e_eval.bench.bench import LocalBench
+from e2e_eval.bench.probes import Probe, probe, probing_bench
+from e2e_eval.commands.settings import Amount, Settings
+from e2e_eval.commands.shipped import built_in, preset_for, read_recipe
+from e2e_eval.errors import UserError
+from e2e_eval.records.base import Record
+from e2e_eval.records.bench import Observer
+from e2e_eval.records.recipe import Recipe
+
+_CALIBRATION_SAMPLES = 2
+
+
+class Catalogue(Record):
+    recipes: dict[str, str]  # Name -> what it is.
+    presets: dict[str, str]  # Name -> checkpoint.
+    steps: dict[str, str]
+    model: str | None = None
+    hardware: str | None = None
+    probes: list[Probe] = []
+
+
+def recipes(
+    model: str | Path | None = None,
+    *,
+    steps: Sequence[str] = (),
+    device: str = "auto",
+    timeout: Amount = None,
+    trust_code: bool = False,
+    observer: Observer | None = None,
+) -> Catalogue:
+    """What is built in. With a model, also whether each of `steps`, or each step, runs on it here."""
+    catalogue = Catalogue(
+        recipes={name: _first_comment(path) for name, path in built_in("recipes").items()},
+        presets={name: preset_for(name).checkpoint for name in built_in("models")},
+        steps=dict(sorted(_described_steps())),
+    )
+    if model is None:
+        if steps:
+            raise UserError("--step chooses what to try on a model. Add --model.")
+        return catalogue
+    observer, checkpoint = observer or Observer(), preset_for(str(model)).checkpoint
+    setup = Settings(model, device=device, timeout=timeout, trust_code=trust_code).setup(checkpoint)
+    observer.stage(f"Trying each step on {checkpoint}")
+    with probing_bench(setup, observer) as bench:
+        names, probes = bench.step_names(steps) or list(catalogue.steps), []
+        _calibrate_on_built_in_data(bench)
+        for done, name in enumerate(names):
+            observer.progress(name, done, len(names))
+            probes += _probes_of(bench, name)
+        found = {"model": checkpoint, "hardware": bench.describe().hardware, "probes": probes}
+    return catalogue.model_copy(update=found)
+
+
+def _first_comment(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()
+
+
+def _described_steps() -> Iterator[tuple[str, str]]:
+    """From their source: importing them would import torch, which takes seconds."""
+    for path in (Path(__file__).parents[1] / "steps").glob("*.py"):
+        classes = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ClassDef)]
+        for kind in classes:
+            for line in kind.body:
+                match line:
+                    case ast.Assign(targets=[ast.Name(id="name")], value=ast.Constant(value=str(name))):
+                        yield name, (ast.get_docstring(kind) or "").partition("\n")[0]
+
+
+def _calibrate_on_built_in_data(bench: LocalBench) -> None:
+    from e2e_eval.commands.inputs import TASKS_BY_KIND
+    from e2e_eval.data.load import BUILTIN, DataOptions, load_data
+
+    task = TASKS_BY_KIND[bench.describe().kind][0]
+    dataset = load_data(
+        BUILTIN, task, DataOptions(limit=None if task == "perplexity" else _CALIBRATION_SAMPLES)
+    )
+    unlabelled = replace(dataset, samples=[replace(sample, target=None) for sample in dataset.samples])
+    bench.calibrate_on(
+        bench.prepare(task, unlabelled).samples[:_CALIBRATION_SAMPLES]
+    )  # Its labels are its own.
+
+
+def _probes_of(bench: LocalBench, step: str) -> list[Probe]:
+    """By each built-in recipe that is this step alone, or else with its default settings."""
+    if step == "kernel":
+        return [
+            Probe(name=step, works=None, detail="it takes your own code: try it with `e2e-eval validate`")
+        ]
+    shipped = {name: read_recipe(path) for name, path in built_in("recipes").items()}
+    own = {name: recipe for name, recipe in shipped.items() if [spec.step for spec in recipe.steps] == [step]}
+    return [
+        probe(bench, step if name == step else f"{step} ({name})", recipe)
+        for name, recipe in (own or {step: Recipe.of(step)}).items()
+    ]
