@@ -245,8 +245,11 @@ class LocalBench:
 
         size = self._model.workload.batch_size
         pool = self._calibration or samples
-        if self._model.workload.device != "cpu":  # cuDNN plans attention anew for each length that it meets.
-            pool = sorted(pool, key=lambda sample: -(sample.seconds or 0))
+        if self._model.workload.device != "cpu" and samples[0].seconds:
+            # cuDNN plans attention for each new length, once: the longest clips take `generate` through them.
+            pool = sorted(
+                [*pool, *samples], key=lambda sample: -len(sample.target or "") or -(sample.seconds or 0)
+            )
         warmup = [pool[index % len(pool)] for index in range(warmups * size)]
         return interleave(
             recipes, take_turn, samples, warmup, size, self._model.hardware, self.observer, **schedule

@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-_ROWS, _COLUMNS, _WARPS = 2, 2048, 4  # One program's tile of a matrix-vector product.
+_WIDEST_TILE, _NARROW_TILE = 2048, 4096  # One program takes one wide row, or this much of narrow ones.
 
 
 @triton.jit
@@ -29,9 +29,10 @@ def linear_of_one_row(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
     """In one launch, where cuBLAS splits the product and then adds up the parts."""
     height, width = weight.shape
     out = x.new_empty(*x.shape[:-1], height)
-    columns = min(_COLUMNS, triton.next_power_of_2(width))
-    _matrix_vector[(triton.cdiv(height, _ROWS),)](
-        weight, x.contiguous(), bias, out, height, width, _ROWS, columns, num_warps=_WARPS
+    columns = min(_WIDEST_TILE, triton.next_power_of_2(width))
+    rows = 1 if columns == _WIDEST_TILE else _NARROW_TILE // columns
+    _matrix_vector[(triton.cdiv(height, rows),)](
+        weight, x.contiguous(), bias, out, height, width, rows, columns
     )
     return out
 

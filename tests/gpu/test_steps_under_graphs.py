@@ -15,7 +15,6 @@ STEPS = {
     "fp4": StepSpec.of("fp4"),
     "llm-int8": StepSpec.of("llm-int8", threshold=0),
     "torchao-int8": StepSpec.of("torchao", scheme="int8"),
-    "torchao-int8-dynamic": StepSpec.of("torchao", scheme="int8-dynamic"),
     "torchao-int4": StepSpec.of("torchao", scheme="int4", group_size=32),
     "torchao-fp8": StepSpec.of("torchao", scheme="fp8"),
     "dtype": StepSpec.of("dtype", to="float16"),

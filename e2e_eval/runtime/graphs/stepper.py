@@ -18,6 +18,7 @@ _CHECKED_STEPS = 2
 # Even a float32 model may have quantized layers that compute in bfloat16.
 _LAYER_ROUNDING = torch.finfo(torch.bfloat16).eps
 _MARGIN = 3
+_UNRELATED = 0.7  # However touchy the model, this far apart is another answer.
 
 
 class FixedDecoder(Protocol):
@@ -35,16 +36,15 @@ class ReplayCheck:
     """Relative L2 distances between logits, each position's mean removed."""
 
     difference: float  # Of the graphs from eager decoding.
-    rounding: float  # Of one eager pass over the same tokens from eager decoding: the yardstick.
+    rounding: float  # Of eager decoding from itself, with its embeddings off by one in the last place.
 
     def is_rounding(self, depth: int) -> bool:
-        """Where prefill happens to repeat decoding bit for bit, the depth says what rounding can do."""
-        return self.difference <= _MARGIN * max(self.rounding, _LAYER_ROUNDING * depth**0.5)
+        return self.difference <= min(_MARGIN * max(self.rounding, _LAYER_ROUNDING * depth**0.5), _UNRELATED)
 
     def __str__(self) -> str:
         return (
             f"replayed logits differ from eager decoding by {self.difference:.1e} (relative L2), "
-            f"and eager prefill's by {self.rounding:.1e}"
+            f"where one rounding of the embeddings moves them by {self.rounding:.1e}"
         )
 
 
@@ -169,10 +169,16 @@ class GraphStepper(ABC):
             return torch.stack(logits + [stepper.step(column).clone() for column in rest.T], 1).float()
 
         expected = require_finite(decoded(self.eager))
-        prefilled = self.eager.start(tokens, 0, audio, every_position=True)[:, -_CHECKED_STEPS - 1 :]
+        # Deep models amplify rounding, and quantized activations amplify it far more.
+        with self.model.get_input_embeddings().register_forward_hook(_rounded_otherwise):
+            nudged = decoded(self.eager)
         scale = expected.std(-1).norm().item() or 1.0  # Softmax ignores an offset, and GPT-2's is large.
-        errors = [got - expected for got in (decoded(graphs), prefilled)]
+        errors = [got - expected for got in (decoded(graphs), nudged)]
         return ReplayCheck(*(error.std(-1).norm().item() / scale for error in errors))
+
+
+def _rounded_otherwise(_: Any, __: Any, embeddings: torch.Tensor) -> torch.Tensor:
+    return embeddings.nextafter(torch.full_like(embeddings, torch.inf))
 
 
 def _filled(tensor: torch.Tensor, count: int) -> torch.Tensor:

@@ -1,12 +1,16 @@
 """Whisper's encoder and decoder, in fixed shapes."""
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from e2e_eval.runtime.graphs.capture import Capture
 from e2e_eval.runtime.graphs.stepper import UNUSED, GraphStepper, additive_mask
 from e2e_eval.runtime.whisper.features import FRAMES_PER_POSITION
 from e2e_eval.runtime.whisper.torch_parts import WhisperStepper
 from e2e_eval.runtime.whisper.variant import WhisperVariant
+
+# cuDNN's attention takes longer to plan for a new length than a whole clip takes to transcribe.
+_ANY_LENGTH = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def graphed_windows(variant: WhisperVariant) -> list[int]:
@@ -54,7 +58,11 @@ class _FixedWhisper:
 
     def begin(self, audio: torch.Tensor | None) -> None:
         assert audio is not None
-        self.encoders.get(audio.shape[-1], self._listen)(audio)
+        if graph := self.encoders.get(audio.shape[-1]):
+            graph(audio)
+        else:
+            with sdpa_kernel(_ANY_LENGTH):
+                self._listen(audio)
 
     def advance(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         decoder = self.parts.decoder
