@@ -24,7 +24,7 @@ from e2e_eval.records.recipe import REFERENCE, Recipe
 from e2e_eval.records.run import Run
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.setup import Setup
-from e2e_eval.records.trial import Outcome
+from e2e_eval.records.trial import Outcome, Side, Trial
 from e2e_eval.report.card import doubts, model_card
 
 _CHECKED = {"perplexity": 2, "transcription": 8}  # Samples. A label shows less than these outputs do.
@@ -89,7 +89,8 @@ def score(seat: Seat, recipe: Recipe, samples: Sequence[Sample], batch_size: int
 
 def stored_outcomes(run: Run) -> list[Outcome]:
     """The answer's outputs, in the order in which they were scored."""
-    measured = [run.trials[run.answer or 0], *run.trials, *(run.timing.sides if run.timing else [])]
+    measured: list[Trial | Side] = [run.trials[run.answer or 0], *run.trials]
+    measured += run.timing.sides if run.timing else []
     return next(
         (each.outcomes for each in measured if each.recipe == run.answer_recipe and each.outcomes), []
     )

@@ -1,13 +1,16 @@
 """Writing the files that `restore` makes a variant from."""
 
+import json
+import shutil
 from pathlib import Path
+from typing import Any
 
 from e2e_eval.deploy.code import copy_code
 from e2e_eval.deploy.layers import InEngine
 from e2e_eval.deploy.restore import ENGINE_FOLDER, is_in_weights
 from e2e_eval.deploy.weights import write_weights
 from e2e_eval.errors import UserError
-from e2e_eval.records.export import Manifest
+from e2e_eval.records.export import MANIFEST, Manifest
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.run import Result
 from e2e_eval.records.setup import ModelInfo
@@ -36,7 +39,7 @@ def save(
     for step in steps:
         if isinstance(step, CTranslate2):
             _move_into_ctranslate2(variant, step, steps, folder / ENGINE_FOLDER)
-    variant.processor.save_pretrained(folder)
+    _save_processor(variant.processor, folder)
     Manifest(
         recipe=portable,
         lossless=all(step.is_lossless() for step in steps),
@@ -44,6 +47,15 @@ def save(
         weights=write_weights(variant.model, folder),
         result=result,
     ).save(folder)
+    for path in folder.glob("*.safetensors"):  # They are written for their owner alone, whatever the umask.
+        shutil.copymode(folder / MANIFEST, path)
+
+
+def _save_processor(processor: Any, folder: Path) -> None:
+    processor.save_pretrained(folder)
+    # transformers leaves out Whisper's spelling table, and WER would be counted otherwise without it.
+    if spellings := getattr(getattr(processor, "tokenizer", None), "english_spelling_normalizer", None):
+        (folder / "normalizer.json").write_text(json.dumps(spellings), encoding="utf-8")
 
 
 def _up_to_weights(steps: list[Step]) -> Recipe:

@@ -130,6 +130,14 @@ def test_tied_weights_are_stored_once_and_as_narrow_as_they_came(tmp_path):
     assert torch.equal(logits(loaded), logits(variant))
 
 
+def test_whispers_spellings_are_kept_and_every_file_is_as_readable(tmp_path):
+    reference = tiny.reference("whisper")
+    reference.processor.tokenizer.english_spelling_normalizer = {"colour": "color"}
+    exported(reference, tmp_path, DROP)
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
+    assert e2e_eval.load(tmp_path).processor.tokenizer.english_spelling_normalizer == {"colour": "color"}
+
+
 def test_a_kernel_travels_with_its_neighbours_and_runs_only_when_trusted(tmp_path):
     source, mark = tmp_path / "source", tmp_path / "ran"
     source.mkdir()
