@@ -33,7 +33,7 @@ class Recorder:
             with (
                 _collector_paused(),
                 torch.inference_mode(False),
-                torch.cuda.graph(graph, sibling and sibling.pool(), self.stream),
+                torch.cuda.graph(graph, sibling.pool() if sibling else None, self.stream),
                 torch.inference_mode(),
             ):
                 output = function(*inputs)
