@@ -7,7 +7,6 @@ import psutil
 import yaml
 
 from e2e_eval.records.bench import Observer
-from tests import tiny
 
 STEPS_FILE = Path(__file__).with_name("sample_steps.py")
 
@@ -29,6 +28,8 @@ def written(path, **document):
 
 def job(folder, **options):
     """The arguments of a command. Its run goes to `folder / "run"`."""
+    from tests import tiny
+
     data = folder / "data.csv"
     model = tiny.folder("distilbert")
     usual = {"model": model, "data": data, "out": folder / "run", "threads": 1, "device": "cpu"}

@@ -97,9 +97,11 @@ class Host:
             answer = error
         return answer, self._printed.read()
 
-    def _launch(self, number: int) -> str:
-        self._workers[number] = self._launcher.launch()
+    def _where(self) -> str:
         return socket.gethostname()
+
+    def _launch(self, number: int) -> None:
+        self._workers[number] = self._launcher.launch()
 
     def _call(self, number: int, method: str, arguments: tuple[Any, ...], timeout: float | None) -> Any:
         return self._workers[number].call(method, *arguments, timeout=timeout)
@@ -132,12 +134,14 @@ class RayLauncher:
     def _launch(self) -> "RayWorker":
         number = next(self._numbers)
         try:
-            self.name = f"{self._title} ({self.ask(self._actor, 'launch', number, wait=_PLACEMENT_SECONDS)})"
+            machine = self.ask(self._actor, "where", wait=_PLACEMENT_SECONDS)
         except self._ray.exceptions.GetTimeoutError as error:
             raise DeviceGone(
                 f"The cluster had no room for {self._title} within {_PLACEMENT_SECONDS:.0f} s. "
                 "Wait for its other work to end, or lower --workers."
             ) from error
+        self.name = f"{self._title} ({machine})"
+        self.ask(self._actor, "launch", number)
         return RayWorker(self, self._actor, number)
 
     def ask(self, actor: Any, request: str, *arguments: Any, wait: float | None = None) -> Any:

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -24,8 +25,12 @@ from tests.harness import Listener, eventually, faulty, has_ended, job
 _ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}  # Node IP 127.0.0.1.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # The node's address is then 127.0.0.1, with no discovery.
+    # For a busy machine.
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_agent_register_timeout_ms": "300000",
+}
 
 
 @pytest.mark.slow
@@ -65,15 +70,17 @@ def compare(folder, name, **options):
     return result.budgets, run.trials[run.answer].outcomes
 
 
-def main(folder, ray_folder):
+def main(folder):
     assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
     from ray.cluster_utils import Cluster
+
+    from tests.fake_workers import InProcessLauncher
 
     for address in ("127.0.0.1:6399", "local"):  # Nothing listens in this namespace yet.
         with pytest.raises(UserError, match=r"Cannot join|is no address"):
             compare(folder, "nowhere", ray=address)
     node = {"num_cpus": 2, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
-    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False, "temp_dir": ray_folder})
+    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
     try:
         saboteur = Saboteur()
         spread = compare(folder, "ray", ray=cluster.address, workers=2, observer=saboteur)
@@ -81,9 +88,11 @@ def main(folder, ray_folder):
         cluster.shutdown()
     assert len(saboteur.victims) >= 3 and any("was lost" in line for line in saboteur.said), saboteur.said
     eventually(lambda: all(map(has_ended, saboteur.victims)))
-    assert spread == compare(folder, "local") and len(spread[1]) > 20
+    with patch("e2e_eval.bench.devices.LocalLauncher", lambda *_: InProcessLauncher()):
+        assert spread == compare(folder, "local") and len(spread[1]) > 20
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as short_path:  # Ray keeps sockets in it.
-        main(Path(sys.argv[1]), short_path)
+        os.environ["RAY_TMPDIR"] = short_path
+        main(Path(sys.argv[1]))
