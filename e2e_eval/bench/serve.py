@@ -82,6 +82,8 @@ def _end(process_id: int) -> int:
 class Server:
     """Answers calls on one `Session`. An error is an answer too, of a type that any process can read."""
 
+    _session: Any = None
+
     def answer(self, method: str, arguments: Sequence[Any]) -> Any:
         try:
             if method == "run":  # A module-level function that needs no model.

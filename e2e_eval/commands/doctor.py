@@ -41,13 +41,13 @@ _EVERYWHERE: dict[str, Any] = {
     "int8 (torchao)": {"step": "torchao", "scheme": "int8"},
     "int4 (torchao)": {"step": "torchao", "scheme": "int4"},
 }
-_ON_CPU = {
+_ON_CPU: dict[str, Any] = {
     "onnx": "onnx",
     "int8 (onnxruntime)": {"step": "int8", "backend": "onnxruntime"},
     "int8 (fbgemm)": {"step": "int8", "backend": "fbgemm"},
     "int4 (onnxruntime)": {"step": "int4", "backend": "onnxruntime"},
 }
-_ON_GPU = {"int4 (cuda)": "int4", "fp8 (torchao)": {"step": "torchao", "scheme": "fp8"}}
+_ON_GPU: dict[str, Any] = {"int4 (cuda)": "int4", "fp8 (torchao)": {"step": "torchao", "scheme": "fp8"}}
 _INTEGER_PRODUCTS = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 _INSTRUCTION_SETS = (
     "avx2",
