@@ -13,9 +13,7 @@ def compare(study: Study, recipe: Recipe, lossless: bool = False) -> Trial:
     """`lossless` says so of a recipe whose steps do not: a kernel that was bitwise equal."""
     announce_budgets(study)
     try:
-        built = study.bench.build(
-            recipe
-        )  # A recipe that cannot run here is the user's to fix: let that raise.
+        built = study.bench.build(recipe)  # One that cannot run here is bad input: that raises.
     except VariantFailure as failure:
         return broken(study, recipe, str(failure))
     study.warnings += built.notes
@@ -27,16 +25,16 @@ def compare(study: Study, recipe: Recipe, lossless: bool = False) -> Trial:
         study.observer.stage("Scoring against the reference")
         return confirm(study, recipe, lossless)
 
-    trial: Trial | None
-    if not study.goals:
-        trial = study.attempt(Trial(recipe=recipe, part="confirmation"))
+    if study.goals and not lossless:  # Else the recipe could end up vouching for itself.
+        choose_stand_in(study)
+    announce_forecast(study, confirmation_seconds(study))
+    if lossless or not study.goals:
+        # Timing first leaves most of the few scores that a lossless recipe needs in the cache.
+        trial = Trial(recipe=recipe, part="confirmation", built=built)
         time_headline(study, trial)
+        trial = judge() if study.goals and trial.status == "ok" else study.attempt(trial)
     else:
-        if not lossless:  # Else the recipe could end up vouching for itself.
-            choose_stand_in(study)
-        announce_forecast(study, confirmation_seconds(study))
         trial = settle(study, judge)
-    assert trial
     record_speeds(study)
     return trial
 

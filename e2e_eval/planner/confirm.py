@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from e2e_eval.errors import VariantFailure
 from e2e_eval.planner.study import Goal, Study
@@ -13,6 +13,7 @@ from e2e_eval.stats.looks import Look, combine, decide
 from e2e_eval.stats.metrics import aggregate, identical
 from e2e_eval.stats.speed import speed_of
 
+T = TypeVar("T", bound=Trial | None)
 _HEADLINE_SECONDS = 15.0  # Of the reference.
 _MOST_TIMED = 512
 
@@ -45,8 +46,8 @@ def confirm(study: Study, recipe: Recipe, lossless: bool = False, looks: Sequenc
     return trial
 
 
-def settle(study: Study, judge: Callable[[], Trial | None]) -> Trial | None:
-    """Reach a verdict with the lossless recipe standing in for the reference, time it, and check the stand-in.
+def settle(study: Study, judge: Callable[[], T]) -> T:
+    """Reach a verdict with the lossless recipe in the reference's place, time it, and check the stand-in.
 
     If the stand-in gave any other output on the timed samples, the verdict is reached again without it.
     """
@@ -92,11 +93,14 @@ def side_of(timing: Timing, recipe: Recipe) -> int | None:
     return max((at for at, side in enumerate(timing.sides) if side.recipe == recipe), default=None)
 
 
-def record_speeds(study: Study) -> None:
-    """Give the confirmation's trials their headline speeds, adding the sides that were only timed."""
+def record_speeds(study: Study, reference_samples: int | None = None) -> None:
+    """Give the confirmation's trials their headline speeds, adding the sides that were only timed.
+
+    The reference's trial holds `reference_samples` outcomes, or else as many as any other trial.
+    """
     timing = study.run.timing
     confirmed = [trial for trial in study.run.trials if trial.part == "confirmation"]
-    count = max((trial.samples for trial in confirmed), default=0)
+    count = reference_samples or max((trial.samples for trial in confirmed), default=0)
     outcomes = study.expected(study.parts, study.parts.confirmation[:count]) if count else []
     reference = Trial(
         recipe=REFERENCE, role="reference", part="confirmation", samples=count, outcomes=outcomes

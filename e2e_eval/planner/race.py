@@ -19,7 +19,7 @@ LIKELY = 0.8
 POSSIBLE = 0.15
 _HOPELESS = 0.03
 _CERTAIN = 0.97
-_TIMING_SECONDS = 4.0
+_TIMING_SECONDS = 6.0
 
 
 class Race:
@@ -81,7 +81,7 @@ class Race:
         hopeful = [trial for trial in self.entrants.values() if chance_of(trial) >= POSSIBLE]
         hopeful = hopeful or sorted(self.entrants.values(), key=chance_of)[-1:]
         samples = study.for_timing(
-            study.sizes.quick_timing, study.lossless_seconds, _TIMING_SECONDS, study.parts.search
+            3 * study.sizes.quick_timing, study.lossless_seconds, _TIMING_SECONDS, study.parts.search
         )
         time_beside(study, base.best, hopeful, samples)
         working = [trial for trial in hopeful if trial.status == "ok"]

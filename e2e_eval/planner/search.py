@@ -20,6 +20,7 @@ _KL_PER_BUDGET = {"perplexity": 3.0, "wer": 15.0, "cer": 30.0, "accuracy": 10.0}
 _SECONDS_FOR_LONG_SHOTS = 60.0
 _MOST_FINALISTS = 5
 _SHARE_TO_CONFIRM = 0.6  # Of a time limit, at most.
+_CUT_SHORT = "The time limit cut the search short, so a faster recipe may exist."
 
 
 def search(study: Study, options: Sequence[Option]) -> Trial:
@@ -51,8 +52,11 @@ def _search(study: Study, options: Sequence[Option]) -> Trial:
     )
     finalists = _find_finalists(study, base, options, reserve, too_little)
     contender = settle(study, lambda: _test_in_order(study, finalists, too_little))
-    answer = contender if contender and _is_answer(study, base, contender) else _fall_back(study, contender)
-    record_speeds(study)
+    if contender and _is_answer(study, base, contender):
+        record_speeds(study)
+        return contender
+    answer = _fall_back(study, contender)
+    record_speeds(study, answer.samples)  # With the stand-in gone, any more would be scored by the reference.
     return answer
 
 
@@ -73,13 +77,12 @@ def _find_finalists(
 ) -> list[Trial]:
     def until(seconds_left: float) -> Callable[[], bool]:
         def has_time() -> bool:
-            if study.time_left <= seconds_left and cut_short not in study.warnings:
-                study.warnings.append(cut_short)
+            if study.time_left <= seconds_left and _CUT_SHORT not in study.warnings:
+                study.warnings.append(_CUT_SHORT)
             return study.time_left > seconds_left
 
         return has_time
 
-    cut_short = "The time limit cut the search short, so a faster recipe may exist."
     halfway = reserve if study.deadline == float("inf") else (study.time_left + reserve) / 2
     screened = screen(study, base, options, until(halfway))
     most_kl = min(_KL_PER_BUDGET[goal.budget.metric] * goal.budget.limit for goal in study.goals)
@@ -119,13 +122,26 @@ def _is_answer(study: Study, base: Base, trial: Trial) -> bool:
     if trial.status != "ok":
         return False
     if trial.verdict == "inconclusive":
-        needed = max(map(study.wanted, study.goals)) + study.sizes.search + study.sizes.calibration
-        trial.reason = (
-            "There are too few samples to confirm any lossy recipe, and this is the best candidate. "
-            f"A search within this budget needs about {needed:,} samples."
-        )
+        trial.reason = _what_was_lacking(study)
         return True
     return study.run.objective == "memory" or _is_faster(study, trial.recipe, study.lossless)
+
+
+def _what_was_lacking(study: Study) -> str:
+    has_data = all(
+        len(goal.parts.confirmation) >= fewest_samples(goal.budget, goal.pilot, study.lossy_risk)
+        for goal in study.goals
+    )
+    if has_data:
+        return (
+            "There is too little time to confirm any lossy recipe, and this is the best candidate. "
+            "Give a longer --time-limit."
+        )
+    needed = max(map(study.wanted, study.goals)) + study.sizes.search + study.sizes.calibration
+    return (
+        "There are too few samples to confirm any lossy recipe, and this is the best candidate. "
+        f"A search within this budget needs about {needed:,} samples."
+    )
 
 
 def _is_faster(study: Study, recipe: Recipe, than: Recipe) -> bool:
@@ -150,6 +166,8 @@ def _what_came_closest(study: Study, contender: Trial | None) -> str:
     if contender and contender.verdict == "pass":
         return f"{contender.recipe.label()} was within the budget, but not measurably faster than this."
     tried = [trial for trial in study.run.trials if trial.role == "candidate" and trial.checks]
+    if not tried and _CUT_SHORT in study.warnings:
+        return "The time limit ran out before any lossy recipe was scored. Give a longer --time-limit."
     if not tried:
         return "No lossy step was both faster and close enough to the reference to be worth scoring."
     closest = max(tried, key=lambda trial: (trial.part == "confirmation", chance_of(trial)))

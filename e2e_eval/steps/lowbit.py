@@ -42,6 +42,7 @@ class LowBit(LayerChoice):
     def apply(self, variant: Variant, context: Context) -> Applied:
         layers = linear_layers(variant.model)
         chosen, skipped = self.choose(variant.model, list(layers))
+        taken = [name for name, part in variant.model.named_modules() if isinstance(part, QuantizedLinear)]
         by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for name in chosen:
             by_shape[tuple(weight_of(layers[name]).shape)].append(name)
@@ -68,7 +69,7 @@ class LowBit(LayerChoice):
         resolved = [
             self.model_copy(
                 update={
-                    "layers": tuple(summarize(names, layers)),
+                    "layers": tuple(summarize(names, [*layers, *taken])),
                     "exclude": None,
                     "backend": backend,
                     **self.settled(),
@@ -109,7 +110,9 @@ class LowBit(LayerChoice):
             covariance = calibration.covariance(name) if compensated else None
             return quantize.calibrated(weight, scheme, calibration.peak(name).to(weight.device), covariance)
 
-        return calibration.remembered(f"{name} {scheme} {self.calibrated}", compute, costly=compensated)
+        # The cache knows a layer by its name, so it must not meet weights that an earlier step replaced.
+        kept = compensated and calibration.has_weight(name, weight)
+        return calibration.remembered(f"{name} {scheme} {self.calibrated}", compute, costly=kept)
 
     def _fastest(self, backends: list[str], layers: dict[str, Any], context: Context) -> str:
         """For layers of one shape, on the rows that the workload gives them."""
