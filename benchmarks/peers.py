@@ -65,7 +65,8 @@ def main() -> None:
         print(f"| {name} | {' | '.join(cells)} | {quality} |")
     taken = sum(timing.sides[1].latencies[: first // arguments.batch_size])
     print(
-        f"The winner takes {taken / least:.1f} times its floor, at {rates['float32'] / 1e9:.0f} GFLOP/s in float32, "
+        f"The winner takes {taken / least:.1f} times its floor, "
+        f"at {rates['float32'] / 1e9:.0f} GFLOP/s in float32, "
         f"{rates['int8'] / 1e9:.0f} GOP/s in int8 and {rates['bytes'] / 1e9:.0f} GB/s."
     )
     print(*filter(None, [*notes, *timing.warnings]), sep="\n")

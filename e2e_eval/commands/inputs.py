@@ -53,11 +53,25 @@ def require_fitting_budgets(budgets: Sequence[Budget], tasks: Sequence[str]) -> 
         if budget.metric not in measured:
             fitting = " or ".join(FLAGS[metric] for metric in dict.fromkeys(measured))
             raise UserError(
-                f"{FLAGS[budget.metric]} does not apply to {' or '.join(tasks)}. Use {fitting}, or another --task."
+                f"{FLAGS[budget.metric]} does not apply to {' or '.join(tasks)}. "
+                f"Use {fitting}, or another --task."
             )
     for task in tasks if budgets else ():
         if not any(budget.metric in metrics_of(task) for budget in budgets):
             raise UserError(f"No budget applies to {task}. Add {FLAGS[metrics_of(task)[0]]}.")
+
+
+def require_labels_for_relative_budgets(
+    budgets: Sequence[Budget], datasets: Sequence[tuple[str, Dataset]]
+) -> None:
+    """Against its own transcripts the reference makes no errors, and any share of none is none."""
+    for task, dataset in datasets:
+        for budget in budgets if task == "transcription" and not dataset.labelled else ():
+            if budget.relative and budget.metric in metrics_of(task):
+                raise UserError(
+                    f"{FLAGS[budget.metric]} is relative, and {dataset.source} has no transcripts, so the "
+                    "reference has no error rate to be relative to. Give the budget in points, such as 1%."
+                )
 
 
 def describe_data(task: str, dataset: Dataset) -> DataInfo:

@@ -17,7 +17,7 @@ _THREADS_A_LAYER = 4  # Each session owns a pool, and a model has hundreds of la
 
 
 class QuantizedLinear(nn.Module):
-    """With `exact` weights, the `rescore` highest outputs of each row are worked out again in full precision."""
+    """With `exact` weights, each row's `rescore` highest outputs are worked out again exactly."""
 
     codes: torch.Tensor
     scales: torch.Tensor

@@ -103,7 +103,7 @@ def _clipped_scales(blocks: torch.Tensor, importance: torch.Tensor, scheme: Sche
 
 
 def _compensate(weight: torch.Tensor, scheme: Scheme, covariance: torch.Tensor) -> Tensors:
-    """GPTQ (Frantar et al. 2022), busiest inputs first. Scales are fixed beforehand, so blocks stay contiguous."""
+    """GPTQ (Frantar et al. 2022), busiest inputs first. Scales come first, so blocks stay whole."""
     width, energy = weight.shape[1], covariance.diagonal()
     blocks = _in_blocks(weight, scheme)
     scales = _clipped_scales(blocks, _in_blocks(energy[None], scheme), scheme)

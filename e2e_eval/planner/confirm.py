@@ -59,7 +59,7 @@ def settle(study: Study, judge: Callable[[], T]) -> T:
     study.stand_in = REFERENCE
     del study.run.trials[known:]
     trial = judge()
-    if trial and all(side.recipe != trial.recipe for side in timing.sides):
+    if isinstance(trial, Trial) and all(side.recipe != trial.recipe for side in timing.sides):
         time_headline(study, trial)
     return trial
 

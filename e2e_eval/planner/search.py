@@ -15,7 +15,7 @@ from e2e_eval.records.trial import Option, Trial
 from e2e_eval.stats.looks import fewest_samples
 from e2e_eval.stats.speed import speedup
 
-# No recipe with this much KL for each unit of its budget is worth scoring. Log perplexity rises by about the KL.
+# More KL than this for each unit of budget is not worth scoring. Log perplexity rises by about the KL.
 _KL_PER_BUDGET = {"perplexity": 3.0, "wer": 15.0, "cer": 30.0, "accuracy": 10.0}
 _SECONDS_FOR_LONG_SHOTS = 60.0
 _MOST_FINALISTS = 5
@@ -175,5 +175,6 @@ def _what_came_closest(study: Study, contender: Trial | None) -> str:
     needs = f", and needs about {worst.samples_needed:,} samples" if worst.samples_needed else ""
     return (
         f"No lossy recipe was confirmed. Closest: {closest.recipe.label()}, which changed {worst.metric} by "
-        f"{worst.delta:+.2%} (at most {worst.delta_bound:+.2%}) on {worst.samples:,} {closest.part} samples{needs}."
+        f"{worst.delta:+.2%} (at most {worst.delta_bound:+.2%}) "
+        f"on {worst.samples:,} {closest.part} samples{needs}."
     )

@@ -43,7 +43,7 @@ def typical(rows: Iterable[int]) -> list[tuple[int, int]]:
 
 
 def unlike_copies(layer: nn.Module, count: int) -> list[nn.Module]:
-    """Each with its weights shifted: onnxruntime would keep equal ones once, and so find them in the cache."""
+    """Each with its weights shifted: onnxruntime would keep equal ones once, and so in the cache."""
     copies = [copy.deepcopy(layer) for _ in range(count)]
     for shift, twin in enumerate(copies):
         for tensor in twin.state_dict().values():

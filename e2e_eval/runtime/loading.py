@@ -137,8 +137,8 @@ def _explain(name: str, error: Exception) -> str:
         return f"Cannot load a model from {name}: {first_line} Give a folder written by `save_pretrained`."
     if "connect" in str(error) or "offline" in str(error).lower():
         return (
-            f"Cannot get the model {name!r}: it is no preset or folder, and the Hub is out of reach or refused it. "
-            "Check the name and the network, or give a local folder."
+            f"Cannot get the model {name!r}: it is no preset or folder, "
+            "and the Hub is out of reach or refused it. Check the name and network, or give a folder."
         )
     return (
         f"Unknown model {name!r}: it is no preset, folder or Hub model that you can read. "

@@ -88,6 +88,10 @@ class Calibration:
         write_atomically(path, stored + _checksum(stored), durable=False)
         return tensors
 
+    def has_weight(self, layer: str, weight: torch.Tensor) -> bool:
+        """Whether this is the very tensor that the layer has in `model`."""
+        return weight_of(self.model.model.get_submodule(layer)).data_ptr() == weight.data_ptr()
+
     def peak(self, layer: str) -> torch.Tensor:
         """The largest magnitude that each of the layer's inputs takes."""
         if not self._peaks:
@@ -109,7 +113,8 @@ class Calibration:
         """As many layers as fit in one pass, from `first` on."""
         layers = linear_layers(self.model.model)
         names = list(layers)
-        chosen, size = {}, 0
+        chosen: dict[str, torch.nn.Module] = {}
+        size = 0
         for name in names[names.index(first) :] + names[: names.index(first)]:
             size += 4 * weight_of(layers[name]).shape[1] ** 2
             if chosen and size > _COVARIANCE_BYTES:

@@ -100,7 +100,7 @@ def feed_forward(graph: Graph, stack: Stack, block: Block, x: str) -> str:
 
 
 def encode(graph: Graph, stack: Stack, x: str, mask: str | None = None, first_only: bool = False) -> str:
-    """Bidirectional blocks. With `first_only`, the last block works out only the row that a classifier reads."""
+    """Bidirectional blocks. With `first_only`, the last works out only the row that a classifier reads."""
 
     def attend(block: Block, x: str, rows: Callable[[str], str]) -> str:
         def branch(norm: Any) -> str:

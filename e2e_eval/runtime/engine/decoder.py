@@ -112,7 +112,7 @@ class EngineStepper:
         self.session = _write_graph(decoder).session(threads)
         self.embeddings = decoder.embeddings.detach().numpy()
         self.positions = None if decoder.positions is None else decoder.positions.detach().numpy()
-        self.cache = np.empty(0, np.float32)
+        self.cache: Any = np.empty(0, np.float32)
         self.length = self.room = 0
 
     def start(

@@ -11,7 +11,7 @@ _CHECK_EVERY = 4
 
 
 def repeating_tail(tokens: Sequence[int], repeats: int, shortest: int) -> tuple[int, int] | None:
-    """(start, period) of an ending that says one thing `repeats` times or more, over `shortest` tokens or more."""
+    """(start, period) of an ending that says one thing at least `repeats` times, over `shortest` tokens."""
     count = len(tokens)
     for period in range(1, count // repeats + 1):
         start = count - period
@@ -24,7 +24,7 @@ def repeating_tail(tokens: Sequence[int], repeats: int, shortest: int) -> tuple[
 
 @dataclass(frozen=True)
 class LoopGuard:
-    """Judges the text tokens of one window. People do repeat themselves, but not faster than they can speak."""
+    """Judges one window's text tokens. People do repeat themselves, but not faster than they can speak."""
 
     seconds: float
     decode: Callable[[Sequence[int]], str]
