@@ -10,7 +10,7 @@ from e2e_eval.steps.build import build
 from e2e_eval.steps.calibration import Calibration
 from e2e_eval.steps.layer_groups import layer_groups
 from tests import tiny
-from tests.steps.probing import built, logits
+from tests.steps.probing import built, calibration_of, logits
 
 
 def quantized(variant):
@@ -96,3 +96,17 @@ def test_patterns_summarize_exactly_what_they_select():
     chosen = select(names, ["layers.{0..2,11}.mlp.{up,down}", "head"])
     assert len(chosen) == 9
     assert summarize(chosen, names) == ["head", "model.layers.{0..2,11}.mlp.{up,down}"]
+
+
+def test_cached_calibrated_weights_do_not_stand_for_weights_that_a_step_changed():
+    reference, int4 = tiny.reference("llama"), {"step": "int4", "calibrated": True, "layers": "0.mlp.up_proj"}
+    cached = calibration_of(reference, key="changed weights")
+    built(reference, int4, calibration=cached)
+    changed = reference.clone()
+    layer = changed.model.model.layers[0].mlp.up_proj
+    layer.weight = torch.nn.Parameter(-layer.weight, requires_grad=False)
+    found, expected = (
+        built(changed, int4, calibration=calibration)[0].model.model.layers[0].mlp.up_proj
+        for calibration in (cached, calibration_of(reference))
+    )
+    assert torch.equal(found.codes, expected.codes)
