@@ -1,0 +1,24 @@
+"""Searches that run out of time, or end without a lossy recipe."""
+
+import pytest
+
+from e2e_eval.planner.search import search
+from e2e_eval.records.recipe import REFERENCE
+from tests.planner.simulated import Effect, study_of
+
+LEAN = {"lean": Effect(1.5, lossless=True, axis="runtime")}
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(30, "pass"), (700, "inconclusive")])
+def test_the_time_limit_is_blamed_and_not_the_data_or_the_steps(seconds, verdict):
+    study = study_of(LEAN | {"mild": Effect(2, 0.001)}, deadline=seconds)
+    answer = search(study, study.bench.options())
+    assert answer.verdict == verdict and "longer --time-limit" in answer.reason
+
+
+def test_falling_back_scores_the_reference_on_no_more_samples_than_the_answer_needs():
+    study = study_of(LEAN | {"lucky": Effect(3, unseen_harm=0.009)})
+    answer = search(study, study.bench.options())
+    assert answer.recipe.label() == "lean"
+    assert max(trial.samples for trial in study.run.trials) > answer.samples
+    assert sum(key == REFERENCE.key for key, _ in study.bench.scored) == answer.samples
