@@ -139,9 +139,9 @@ class LocalBench:
     def build(self, recipe: Recipe) -> Built:
         if recipe.key not in self._built:
             seconds = self._patience.to_build(recipe)
-            built = self._journaled(
-                Built, "build", [recipe], lambda: self._ask("build", recipe, timeout=seconds)
-            )
+            make = partial(self._ask, "build", recipe, timeout=seconds)
+            # Only building finds a kernel's hash, and its file may have been edited since the interruption.
+            built = make() if recipe.has("kernel") else self._journaled(Built, "build", [recipe], make)
             self._built[recipe.key] = built
             self._built.setdefault(built.recipe.key, built)
         return self._built[recipe.key]

@@ -29,5 +29,5 @@ def compare(
 
 def _tuned_on(recipe: str | None) -> list[str]:
     """A search's folder knows what it tuned on, even where this machine's cache does not."""
-    path = Path(recipe or "")
+    path = Path(recipe or "").expanduser()
     return Store((path if path.is_dir() else path.parent) / SPLIT).entries.get("tuned", [])

@@ -94,6 +94,7 @@ def open_job(
         bench = LocalBench(setup, launchers, observer, Store(folder / run_folder.JOURNAL))
         bench.check(recipe)
         read = inputs.read_datasets(settings, preset, bench.describe())
+        inputs.require_labels_for_relative_budgets(budgets, read)
         if extra_metrics and read[0][0] == "perplexity":
             raise UserError("--metric needs predictions and labels, and perplexity has none. Leave it out.")
         datasets = [(task, bench.prepare(task, dataset)) for task, dataset in read]
