@@ -22,7 +22,7 @@ _LIBRARIES = (
     "jiwer",
     "soxr",
 )
-_SCORING_PACKAGES = ("deploy", "steps", "tasks", "runtime", "kernels")
+_SCORING_PACKAGES = ("deploy", "steps", "tasks", "runtime", "kernels", "data")
 
 
 def revision_of(model: str) -> str:

@@ -93,7 +93,17 @@ def split(
     name = describe_data(task, dataset).fingerprint
     keys = {sample.key for sample in dataset.samples}
     if name not in saved.entries:
-        saved.add({name: sorted(keys.intersection(tuned))})
+        saved.add(
+            {
+                name: sorted(
+                    {
+                        sample.key
+                        for sample in dataset.samples
+                        if any(key in tuned for key in (sample.key, *sample.marks))
+                    }
+                )
+            }
+        )
     parts = split_samples(dataset.samples, part_sizes(task, len(keys), searching), seed, saved.entries[name])
     if not parts["confirmation"] or (searching and not parts["search"]):
         raise UserError(

@@ -182,7 +182,12 @@ def _split(
         parts = [inputs.split(*each, settings.seed, command == "search", seen, saved) for each in datasets]
         run.data = [inputs.with_split(*each) for each in zip(run.data, parts, strict=True)]
     if command == "search":
-        keys = [sample.key for each in parts for sample in (*each.calibration, *each.search)]
+        keys = [
+            key
+            for each in parts
+            for sample in (*each.calibration, *each.search)
+            for key in (sample.key, *sample.marks)
+        ]
         ledger.add({key: True for key in keys if key not in ledger.entries})
         saved.add({"tuned": keys})
     for info in run.data:

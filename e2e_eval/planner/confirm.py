@@ -15,6 +15,7 @@ from e2e_eval.stats.speed import speed_of
 
 T = TypeVar("T", bound=Trial | None)
 _HEADLINE_SECONDS = 15.0  # Of the reference.
+_MOST_EVENTFUL = 3
 _MOST_TIMED = 512
 
 
@@ -49,7 +50,7 @@ def confirm(study: Study, recipe: Recipe, lossless: bool = False, looks: Sequenc
 def settle(study: Study, judge: Callable[[], T]) -> T:
     """Reach a verdict with the lossless recipe in the reference's place, time it, and check the stand-in.
 
-    If the stand-in gave any other output on the timed samples, the verdict is reached again without it.
+    If the stand-in gave any other output on the samples checked, the verdict is reached again without it.
     """
     known = len(study.run.trials)
     trial = judge()
@@ -121,14 +122,28 @@ def record_speeds(study: Study, reference_samples: int | None = None) -> None:
 def _stand_in_holds(study: Study, timing: Timing) -> bool:
     if not study.stand_in.steps:
         return True
-    same, count = identical(timing.sides[0].outcomes, timing.sides[1].outcomes)
+    unusual = _unusual_samples(study)
+    same, count = identical(
+        [*timing.sides[0].outcomes, *study.score(REFERENCE, unusual)],
+        [*timing.sides[1].outcomes, *study.score(study.stand_in, unusual)],
+    )
     outcome = (
         "so it was scored in the reference's place" if same == count else "so the reference itself was scored"
     )
     study.run.path_checks.append(
-        f"{study.stand_in.label()} gave the reference's output on {same} of {count} timed samples, {outcome}."
+        f"{study.stand_in.label()} gave the reference's output on {same} of {count} samples, {outcome}."
     )
     return same == count
+
+
+def _unusual_samples(study: Study) -> list[Sample]:
+    """Those that a verdict used and a random few would miss. An engine's fault there would hit both sides."""
+    count = max((trial.samples for trial in study.run.trials if trial.part == "confirmation"), default=0)
+    used = study.parts.confirmation[:count]
+    by_length = sorted(used, key=lambda sample: sample.seconds or len(sample.text or ""))
+    outcomes = study.score(study.stand_in, used)
+    eventful = [sample for sample, outcome in zip(used, outcomes, strict=True) if outcome.events]
+    return [*by_length[:1], *by_length[-1:], *eventful[:_MOST_EVENTFUL]]
 
 
 def choose_stand_in(study: Study) -> None:

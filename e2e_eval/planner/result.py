@@ -33,7 +33,8 @@ def conclude(study: Study, answer: Trial, folder: str) -> Result:
         if check.samples_needed and check.samples < study.available(goal):
             result.warnings.append(
                 f"The verdict used {check.samples:,} of {study.available(goal):,} samples, as planned. "
-                f"--confirm-on {check.samples_needed} plans for more."
+                f"--confirm-on {check.samples_needed} plans for more, "
+                "but a second try on this data spends the 5% again."
             )
     if answer.outcomes and answer.part == "confirmation":
         _add_differences(study, answer, result)

@@ -6,13 +6,14 @@ import os
 import platform
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from e2e_eval.errors import UserError
 
 FORMAT_VERSION = 1
+M = TypeVar("M", bound=BaseModel)
 SCRATCH = ".e2e-eval-scratch-"
 
 
@@ -41,6 +42,17 @@ def scratch_prefix() -> str:
     namespace = Path("/proc/self/ns/pid")  # Containers can share a host's name, but not its process ids.
     machine = digest(platform.node(), namespace.stat().st_ino if namespace.exists() else None)[:8]
     return f"{SCRATCH}{machine}-{os.getpid()}-"
+
+
+def read_record(kind: type[M], path: Path, if_missing: str, expected: str) -> M:
+    try:
+        document = json.loads(path.read_bytes())
+        check_format_version(document["format_version"], path)
+        return kind.model_validate(document)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. {if_missing}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged or is not {expected}") from error
 
 
 def write_atomically(path: Path, content: str | bytes, durable: bool = True) -> None:

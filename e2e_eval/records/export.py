@@ -1,11 +1,10 @@
 """An exported folder's record: `export.json`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from e2e_eval.errors import UserError
-from e2e_eval.records.base import FORMAT_VERSION, Record, check_format_version, digest
+from e2e_eval.records.base import FORMAT_VERSION, Record, digest, read_record
 from e2e_eval.records.recipe import Recipe, StepSpec
 from e2e_eval.records.run import Result
 from e2e_eval.records.setup import ModelInfo
@@ -42,17 +41,12 @@ class Manifest(Record):
 
     @classmethod
     def open(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST
-        try:
-            document = json.loads(path.read_bytes())
-            check_format_version(document["format_version"], path)
-            return cls.model_validate(document)
-        except OSError as error:
-            raise UserError(
-                f"Cannot read {path}: {error.strerror}. Give a folder written by `e2e-eval export`."
-            ) from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged or is not an export's record. Export it again.") from error
+        return read_record(
+            cls,
+            folder / MANIFEST,
+            "Give a folder written by `e2e-eval export`.",
+            "an export's record. Export it again.",
+        )
 
 
 def is_export(path: str | Path) -> bool:

@@ -1,13 +1,11 @@
 """One command's record: `run.json`."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from e2e_eval.errors import UserError
-from e2e_eval.records.base import FORMAT_VERSION, Record, check_format_version, write_atomically
+from e2e_eval.records.base import FORMAT_VERSION, Record, read_record, write_atomically
 from e2e_eval.records.kernel import KernelReport
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.setup import ModelInfo, Setup
@@ -107,13 +105,9 @@ class Run(BaseModel):
     @classmethod
     def open(cls, folder: Path) -> "Run":
         path = folder if folder.is_file() else folder / "run.json"
-        try:
-            document = json.loads(path.read_bytes())
-            check_format_version(document["format_version"], path)
-            return cls.model_validate(document)
-        except OSError as error:
-            raise UserError(
-                f"Cannot read {path}: {error.strerror}. Give the folder that a command printed as its run."
-            ) from error
-        except (ValueError, KeyError, TypeError, ValidationError) as error:
-            raise UserError(f"{path} is damaged or is not a run's record. Run the command again.") from error
+        return read_record(
+            cls,
+            path,
+            "Give the folder that a command printed as its run.",
+            "a run's record. Run the command again.",
+        )

@@ -21,6 +21,7 @@ class Sample:
     tokens: tuple[int, ...] = ()  # A perplexity window,
     scored_from: int = 1  # and the first of its tokens that is scored.
     task: str = ""
+    marks: tuple[str, ...] = ()  # Places in a document that a window scores, however the text is cut.
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """What the steps of a recipe did, and what screening found about each option on its own."""
 
-from fnmatch import fnmatchcase
-
 from e2e_eval.records.recipe import Recipe, StepSpec
 from e2e_eval.records.run import Run
 from e2e_eval.records.trial import Change, Screening
 from e2e_eval.report import facts, figures
 from e2e_eval.report.table import Cell, Table, bars
+from e2e_eval.runtime.patterns import expand, select
 
 PLACES_NAMED = 3
 
@@ -120,14 +119,12 @@ def _covers(step: StepSpec, option: StepSpec) -> bool:
     """Whether a recipe's step, resolved and with merged layers, includes an option's."""
     # `drop-layers` resolves a count, and the way to choose, into the layers' numbers.
     resolved = {"count": len(step.settings.get("layers") or ()), **step.settings}
+    wanted = [name for pattern in _patterns(option) for name in expand(pattern)]
     chosen = _without_layers(option).settings.items()
     return (
         step.step == option.step
         and all(value in (None, "auto", resolved.get(name, value)) for name, value in chosen)
-        and all(
-            any(name == pattern or fnmatchcase(name, pattern) for name in _patterns(step))
-            for pattern in _patterns(option)
-        )
+        and select(wanted, _patterns(step)) == wanted
     )
 
 

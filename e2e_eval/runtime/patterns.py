@@ -10,7 +10,7 @@ _INDEXED = re.compile(r"(.*?)\.(\d+)\.(.*)")
 _LARGEST_INDEX = 9999
 
 
-def _expand(pattern: str) -> list[str]:
+def expand(pattern: str) -> list[str]:
     found = _BRACES.search(pattern)
     if not found:
         return [pattern]
@@ -23,13 +23,13 @@ def _expand(pattern: str) -> list[str]:
     return [
         pattern[: found.start()] + choice + rest
         for choice in choices
-        for rest in _expand(pattern[found.end() :])
+        for rest in expand(pattern[found.end() :])
     ]
 
 
 def select(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
     """The names that match a pattern whole, or from any dot on: `fc2` is `*.fc2`."""
-    globs = [glob for pattern in patterns for plain in _expand(pattern) for glob in (plain, f"*.{plain}")]
+    globs = [glob for pattern in patterns for plain in expand(pattern) for glob in (plain, f"*.{plain}")]
     return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
 
 

@@ -14,7 +14,7 @@ from e2e_eval.records.trial import Outcome, Score
 from e2e_eval.runtime.stateless import CtcVariant
 from e2e_eval.runtime.transcript import Transcript
 from e2e_eval.runtime.whisper.features import POSITIONS_PER_SECOND
-from e2e_eval.runtime.whisper.variant import WhisperVariant
+from e2e_eval.runtime.whisper.variant import WhisperVariant, language_code
 from e2e_eval.tasks.base import Task
 from e2e_eval.tasks.normalize import UNSPACED_LANGUAGES, normalizer_for
 
@@ -53,8 +53,7 @@ class Transcription(Task[Transcriber]):
                 notes.append(f"The language is pinned to {language!r}, as detected. --language sets another.")
             reference.pin_language(language)
         elif language:
-            code = {"english": "en"}.get(language.lower(), language.lower().replace("_", "-").split("-")[0])
-            reference.workload = reference.workload.model_copy(update={"language": code})
+            reference.workload = reference.workload.model_copy(update={"language": language_code(language)})
         if reference.workload.language in UNSPACED_LANGUAGES:
             notes.append(
                 "This language is written without spaces, so WER counts whole sentences. Budget CER."

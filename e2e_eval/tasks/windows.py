@@ -12,6 +12,7 @@ from e2e_eval.records.setup import Workload
 from e2e_eval.tasks.tokens import Encoder
 
 DEFAULT_WINDOW = 512
+_TOKENS_A_MARK = 16
 _RANDOM_WINDOWS = 64
 
 
@@ -65,6 +66,11 @@ class Windows:
                     group=document.group or document.id,
                     tokens=window,
                     scored_from=scored_from,
+                    marks=_marks(document, range(reached, min(start + room, len(tokens)))),
                 )
             if (reached := start + room) >= len(tokens):
                 return
+
+
+def _marks(document: Sample, scored: range) -> tuple[str, ...]:
+    return tuple(f"{document.key[:12]}@{at}" for at in scored if at % _TOKENS_A_MARK == 0)

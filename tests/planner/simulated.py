@@ -24,6 +24,7 @@ class Effect:
     axis: str | None = None
     size: float = 1.0
     unseen_harm: float = 0.0  # Added only on confirmation samples.
+    cuts_long_clips: bool = False
     crashes: bool = False
     refuses: str | None = None
 
@@ -66,6 +67,12 @@ class SimulatedBench:
         return 1 / math.prod(effect.speed for effect in self._effects(recipe))
 
     def _outcome(self, recipe, sample):
+        if (
+            recipe.steps
+            and sample.seconds
+            and any(effect.cuts_long_clips for effect in self._effects(recipe))
+        ):
+            return Outcome(id=sample.id, output="cut", scores={"wer": (WORDS, WORDS)})
         unseen = sample.id.startswith("confirmation")
         harm = sum(effect.harm + unseen * effect.unseen_harm for effect in self._effects(recipe))
         draw = random.Random(sample.id)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from e2e_eval.planner.compare import compare
@@ -81,6 +83,13 @@ def test_a_stand_in_that_differs_from_the_reference_is_replaced_by_it():
     study = study_of({"lean": Effect(1.5, 0.02, lossless=True), "mild": Effect(2, 0.0005)})
     trial = compare(study, Recipe.of("lean", "mild"))
     assert trial.verdict == "fail"  # Against the stand-in, it would have passed.
+    assert "the reference itself was scored" in study.run.path_checks[0]
+
+
+def test_a_stand_in_is_checked_on_the_longest_clip_too():
+    study = study_of({"lean": Effect(1.5, lossless=True, cuts_long_clips=True), "mild": Effect(2, 0.0005)})
+    study.parts.confirmation[400] = replace(study.parts.confirmation[400], seconds=45)
+    compare(study, Recipe.of("lean", "mild"))
     assert "the reference itself was scored" in study.run.path_checks[0]
 
 

@@ -43,7 +43,7 @@ class WhisperVariant(Variant):
 
     def pin_language(self, name: str | None) -> None:
         """Without a language, a multilingual model detects one for each batch."""
-        code = name and TO_LANGUAGE_CODE.get(name.lower(), name.lower().replace("_", "-").split("-")[0])
+        code = name and language_code(name)
         if code and self.multilingual and f"<|{code}|>" not in self.model.generation_config.lang_to_id:
             raise UserError(
                 f"This Whisper knows no language {name!r}. Give --language a code such as en or de."
@@ -215,3 +215,8 @@ class WhisperVariant(Variant):
 
     def _seconds(self, clip: np.ndarray) -> float:
         return len(clip) / self.sampling_rate
+
+
+def language_code(name: str) -> str:
+    """`de` for German, de or de-AT."""
+    return TO_LANGUAGE_CODE.get(name.lower(), name.lower().replace("_", "-").split("-")[0])
