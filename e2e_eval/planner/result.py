@@ -51,6 +51,13 @@ def _add_differences(study: Study, answer: Trial, result: Result) -> None:
     samples = study.parts.confirmation[: answer.samples]
     expected = study.expected(study.parts, samples)
     result.identical = identical(expected, answer.outcomes)
+    same, count = result.identical
+    can_loop = study.run.model.token_cap and answer.built and answer.built.lossless
+    if can_loop and same < count and answer.verdict == "inconclusive":
+        result.warnings.append(
+            f"Rounding changed {count - same} of {count} transcripts, so the bound allows for a loop. "
+            "Add loop-guard to the recipe to confirm it on far fewer clips."
+        )
     result.flips = flips(expected, answer.outcomes)
     metric = next(goal.budget.metric for goal in study.goals if goal.parts is study.parts)
     groups = {sample.id: sample.group for sample in samples}

@@ -116,7 +116,7 @@ class TrialCall:
         broken = finite & ~actual.isfinite()
         if poisoned is not None and poisoned.shape == actual.shape:
             unwritten = finite & poisoned.isnan()
-            if (unwritten & ~broken).any():
+            if (unwritten & ~broken).any() or (unwritten.any() and self._is_finite_on_zeroed_memory(finite)):
                 cause = ", or reads its input from a side stream too early" if actual.is_cuda else ""
                 raise VariantFailure(
                     f"the kernel leaves {unwritten.float().mean():.1%} of its output unwritten, "
@@ -128,6 +128,11 @@ class TrialCall:
                 f"the kernel's output is not finite (NaN or infinity) in {int(broken.sum()):,} of "
                 f"{len(actual):,} values {self.where}, whose magnitudes reach {reach:.3g}"
             )
+
+    def _is_finite_on_zeroed_memory(self, where: torch.Tensor) -> bool:
+        """The plain call may have been handed the poisoned memory again, and so look like an overflow."""
+        with _EmptyTensorsHoldZero():
+            return bool(flat(self._run(private_copy(self.call)))[where].isfinite().all())
 
     def _check_repeat(self, first: torch.Tensor, second: torch.Tensor, expected: torch.Tensor) -> None:
         if same(first, second):
@@ -173,6 +178,13 @@ def _kind(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} with {len(list(tensors_in(value)))} tensors"
     return "None" if value is None else f"a {type(value).__name__}"
+
+
+class _EmptyTensorsHoldZero(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = function(*args, **(kwargs or {}))
+        unset = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
+        return output.zero_() if function in unset else output
 
 
 @contextmanager
