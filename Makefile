@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	$(BIN)/e2e-eval search --model whisper --data builtin --max-wer-delta 5%
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -126,11 +126,12 @@ def test_a_clip_over_30_seconds_is_decoded_whole(whisper, engine):
 @pytest.mark.real
 @pytest.mark.parametrize("rate", [8000, 48000])
 def test_stereo_at_another_rate_is_understood(whisper, engine, tmp_path, rate):
-    sample = load_data("builtin", "transcription", DataOptions(limit=1)).samples[0]
-    sound = soxr.resample(*soundfile.read(sample.media), rate)
-    soundfile.write(tmp_path / "stereo.wav", np.stack([0 * sound, sound], 1), rate)
-    copy = Sample("copy", "copy", media=tmp_path / "stereo.wav", target=sample.target)
-    assert aggregate(scored(whisper, engine, [copy]))["wer"] < 0.35
+    copies = []
+    for index, sample in enumerate(load_data("builtin", "transcription", DataOptions(limit=5)).samples):
+        sound, path = soxr.resample(*soundfile.read(sample.media), rate), tmp_path / f"{index}.wav"
+        soundfile.write(path, np.stack([0 * sound, sound], 1), rate)
+        copies.append(Sample(path.name, path.name, media=path, target=sample.target))
+    assert aggregate(scored(whisper, engine, copies))["wer"] < 0.35
 
 
 @pytest.mark.real
