@@ -1,11 +1,15 @@
 """Workers that live in the test's own process: no start-up cost, and no shelter from a real crash or hang."""
 
 import pickle
+import threading
 
 import torch
 
 from e2e_eval.bench.serve import Server
 from e2e_eval.errors import VariantFailure
+
+# transformers patches its classes while it loads, so two threads at once can leave them patched.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class InProcessWorker:
@@ -14,9 +18,10 @@ class InProcessWorker:
 
     def call(self, method, *arguments, timeout=None):
         self.calls.append((method, *arguments))
-        threads = torch.get_num_threads()
-        answer = self.server.answer(method, pickle.loads(pickle.dumps(arguments)))
-        torch.set_num_threads(threads)
+        with _ONE_AT_A_TIME:
+            threads = torch.get_num_threads()
+            answer = self.server.answer(method, pickle.loads(pickle.dumps(arguments)))
+            torch.set_num_threads(threads)
         if isinstance(answer, VariantFailure):
             self.close()
         if isinstance(answer, Exception):
