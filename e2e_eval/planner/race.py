@@ -19,6 +19,8 @@ LIKELY = 0.8
 POSSIBLE = 0.15
 _HOPELESS = 0.03
 _CERTAIN = 0.97
+_SURE = 0.995
+_MUCH_SAFER = 0.5  # As a share of the KL.
 _TIMING_SECONDS = 6.0
 
 
@@ -92,6 +94,18 @@ class Race:
         while len(chain) > max(most, 1):  # The first stays: it is the one to fall back on.
             chain.remove(min(chain[1:], key=lambda trial: self._expected_gain(chain[0], trial)))
         return chain
+
+    def safety_net(self, ladder: Sequence[Recipe], kls: Sequence[float], first: Trial) -> list[Trial]:
+        """A much safer rung to confirm before `first`, unless that is sure to pass.
+
+        Nothing may be tested after a finalist that does not pass, so its miss would else lose every gain.
+        """
+        own = [kl for rung, kl in zip(ladder, kls, strict=True) if self.entrants.get(rung.key) is first]
+        safer = [rung for rung, kl in zip(ladder, kls, strict=True) if own and kl < _MUCH_SAFER * own[0]]
+        if not safer or chance_of(first) >= _SURE:
+            return []
+        net = self.enter(safer[-1])
+        return [net] if chance_of(net) >= min(chance_of(first), LIKELY) else []
 
     def _expected_gain(self, safest: Trial, trial: Trial) -> float:
         return chance_of(trial) * (1 - self.study.cost(trial) / self.study.cost(safest))

@@ -100,7 +100,11 @@ def _find_finalists(
             race.enter(branch.recipe)
     one_finalist = forecast.scoring_seconds(study, forecast.confirmation_samples(study))
     most = 1 if too_little else min(2 + int(_SECONDS_FOR_LONG_SHOTS // one_finalist), _MOST_FINALISTS)
-    return race.finalists(base, most)
+    finalists = race.finalists(base, most)
+    if too_little or not finalists or study.time_left < 2 * reserve:
+        return finalists
+    costs = [sum(each.kl or 0 for each in screened.screenings if each.option in rung) for rung in rungs]
+    return [*race.safety_net(ladder, costs, finalists[0]), *finalists]
 
 
 def _test_in_order(study: Study, finalists: Sequence[Trial], too_little: bool) -> Trial | None:

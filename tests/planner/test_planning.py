@@ -57,6 +57,17 @@ def test_a_recipe_that_only_looked_good_gives_way_to_the_lossless_one():
     assert "lucky" in result.reason
 
 
+def test_a_likely_finalist_that_misses_leaves_a_safer_one():
+    study, result = searched(
+        LEAN | {"safe": Effect(2, 0.0001), "likely": Effect(1.3, 0.004, unseen_harm=0.01)}
+    )
+    (missed,) = [
+        t for t in study.run.trials if t.part == "search" and t.recipe.has("likely") and t.recipe.has("safe")
+    ]
+    assert missed.pass_chance > 0.8
+    assert (result.verdict, steps(result)) == ("pass", {"lean", "safe", "loop-guard"})
+
+
 def test_no_finalist_is_tested_after_one_that_did_not_pass():
     effects = {"first": Effect(2, 0.0005, unseen_harm=0.03), "second": Effect(1.5, 0.005)}
     study, result = searched(effects)
