@@ -114,7 +114,11 @@ class BitsAndBytesNf4(Peer):
 
     def apply(self, variant: Any, context: Context) -> Applied:
         config = transformers.BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=torch.bfloat16,
+            # Its CPU kernel cannot take a head of two classes.
+            llm_int8_skip_modules=["classifier"] if variant.kind == "text-classifier" else None,
         )
         loader = getattr(transformers, KINDS[variant.kind][1])
         variant.model = loader.from_pretrained(

@@ -31,6 +31,7 @@ def pack(module: Any) -> tuple[StoredLayer, Tensors] | None:
     """None for a module that the config builds. bitsandbytes' tensors keep transformers' names."""
     if isinstance(module, QuantizedLinear):
         settings = {name: getattr(module, name) for name in ("backend", "in_features", "rescore")}
+        settings |= {"patch": module.patch} if module.patch else {}
         return _stored("lowbit", scheme=asdict(module.scheme), **settings), module.state_dict()
     if isinstance(module, CastLinear):
         return _stored("cast"), module.state_dict()
@@ -75,9 +76,13 @@ def _torchao(tensors: Tensors, layout: Settings) -> nn.Module:
     return linear_of(TorchaoLinear, whole["layer.weight"], whole.get("layer.bias"))
 
 
-def _lowbit(tensors: Tensors, scheme: Settings, backend: str, in_features: int, rescore: int) -> nn.Module:
+def _lowbit(
+    tensors: Tensors, scheme: Settings, backend: str, in_features: int, rescore: int, patch: Any = None
+) -> nn.Module:
     bias, exact = tensors.pop("bias", None), tensors.pop("exact", None)
-    return QuantizedLinear(Scheme(**scheme), backend, in_features, tensors, bias, exact, rescore)
+    return QuantizedLinear(
+        Scheme(**scheme), backend, in_features, tensors, bias, exact, rescore, patch and tuple(patch)
+    )
 
 
 def _four_bit(tensors: Tensors, code: str) -> nn.Module:

@@ -10,6 +10,7 @@ from torch import nn
 
 from e2e_eval.kernels import cuda_int4, fbgemm, onnx_matmul
 from e2e_eval.kernels.onnx_graph import Graph, missing_package
+from e2e_eval.kernels.patches import patches
 from e2e_eval.kernels.quantize import Scheme, Tensors
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -17,7 +18,10 @@ _THREADS_A_LAYER = 4  # Each session owns a pool, and a model has hundreds of la
 
 
 class QuantizedLinear(nn.Module):
-    """With `exact` weights, each row's `rescore` highest outputs are worked out again exactly."""
+    """With `exact` weights, each row's `rescore` highest outputs are worked out again exactly.
+
+    With a `patch` (kernel size, stride), it stands for a convolution, and takes and gives channels first.
+    """
 
     codes: torch.Tensor
     scales: torch.Tensor
@@ -34,9 +38,10 @@ class QuantizedLinear(nn.Module):
         bias: torch.Tensor | None = None,
         exact: torch.Tensor | None = None,
         rescore: int = 0,
+        patch: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
-        self.scheme, self.backend, self.rescore = scheme, backend, rescore
+        self.scheme, self.backend, self.rescore, self.patch = scheme, backend, rescore, patch
         self.in_features, self.out_features = in_features, len(weights["codes"])
         for name, tensor in {"smoothing": None, **weights, "bias": bias, "exact": exact}.items():
             self.register_buffer(name, tensor)
@@ -47,6 +52,9 @@ class QuantizedLinear(nn.Module):
         return BACKENDS[self.backend].prepare(self)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._linear(patches(x, *self.patch)).mT if self.patch else self._linear(x)
+
+    def _linear(self, x: torch.Tensor) -> torch.Tensor:
         y = self.product(x if self.smoothing is None else x * self.smoothing.to(x.dtype))
         if self.bias is not None:
             y = y.add_(self.bias)

@@ -12,9 +12,10 @@ from torch import nn
 
 from e2e_eval.kernels.onnx_graph import Graph
 from e2e_eval.runtime.engine.blocks import project
-from e2e_eval.runtime.structure import linear_layers
+from e2e_eval.runtime.structure import matrix_layers, rows_of
 
 FEW_ROWS = 48  # Up to here a product waits for its weights; past it, for arithmetic.
+_MOST_ROWS = 2048  # From here on a product's time grows in step with its rows.
 _REPEATS = 7
 
 
@@ -23,9 +24,9 @@ def rows_seen(model: nn.Module, run: Callable[[], object]) -> dict[str, list[int
     seen: dict[str, list[int]] = defaultdict(list)
 
     def watch(name: str) -> Callable[..., None]:
-        return lambda _, inputs: seen[name].append(inputs[0].numel() // inputs[0].shape[-1])
+        return lambda layer, inputs: seen[name].append(len(rows_of(layer, inputs[0])))
 
-    hooks = [layer.register_forward_pre_hook(watch(name)) for name, layer in linear_layers(model).items()]
+    hooks = [layer.register_forward_pre_hook(watch(name)) for name, layer in matrix_layers(model).items()]
     try:
         run()
     finally:
@@ -34,12 +35,13 @@ def rows_seen(model: nn.Module, run: Callable[[], object]) -> dict[str, list[int
     return seen
 
 
-def typical(rows: Iterable[int]) -> list[tuple[int, int]]:
-    """(rows, calls) for the small calls and for the large ones."""
+def typical(rows: Iterable[int]) -> list[tuple[int, float]]:
+    """(rows, calls) for the small calls and for the large ones. A huge call counts as several."""
     sizes: dict[bool, list[int]] = defaultdict(list)
     for count in rows:
         sizes[count > FEW_ROWS].append(count)
-    return [(round(statistics.mean(counts)), len(counts)) for counts in sizes.values()]
+    means = [(round(statistics.mean(counts)), len(counts)) for counts in sizes.values()]
+    return [(min(mean, _MOST_ROWS), calls * max(1, mean / _MOST_ROWS)) for mean, calls in means]
 
 
 def unlike_copies(layer: nn.Module, count: int) -> list[nn.Module]:

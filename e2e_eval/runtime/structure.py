@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from e2e_eval.kernels.patches import patches
+
 SWAPPED = "_e2e_eval_site"  # The attribute of a module that runs another function than its own.
 
 
@@ -16,9 +18,13 @@ def block_lists(model: nn.Module) -> dict[str, nn.ModuleList]:
         if not isinstance(module, nn.ModuleList) or any(name.startswith(f"{outer}.") for outer in found):
             continue
         alike = len({type(block) for block in module}) == 1
-        if alike and any(is_linear(part) or hasattr(part, "in_features") for part in module.modules()):
+        if alike and any(_is_or_was_linear(part) for part in module.modules()):
             found[name] = module
     return found
+
+
+def _is_or_was_linear(module: nn.Module) -> bool:
+    return is_linear(module) or (hasattr(module, "in_features") and not getattr(module, "patch", None))
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -30,9 +36,39 @@ def linear_layers(model: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if is_linear(module)}
 
 
+def patch_of(module: Any) -> tuple[int, int] | None:
+    """The kernel size and stride of a convolution that is a linear layer over patches of many channels."""
+    if type(module) is not nn.Conv1d or hasattr(module, SWAPPED) or module.in_channels == 1:
+        return None
+    plain = (module.groups, module.dilation, module.padding) == (1, (1,), (0,))
+    return (module.kernel_size[0], module.stride[0]) if plain else None
+
+
+def matrix_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """The linear layers, and the convolutions that amount to one."""
+    return {name: module for name, module in model.named_modules() if is_linear(module) or patch_of(module)}
+
+
 def weight_of(layer: Any) -> torch.Tensor:
     """[out, in], which GPT-2's `Conv1D` stores the other way round."""
+    if isinstance(layer, nn.Conv1d):
+        return layer.weight.transpose(1, 2).flatten(1)
     return layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+
+
+def rows_of(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """A layer's input as the [rows, in] that its weight multiplies."""
+    patch = patch_of(layer)
+    return (patches(x, *patch) if patch else x).flatten(0, -2)
+
+
+def as_linear(layer: Any) -> nn.Module:
+    """The layer itself, or the product that a convolution amounts to."""
+    if not patch_of(layer):
+        return layer
+    linear = nn.Linear(*reversed(weight_of(layer).shape), device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight_of(layer), requires_grad=False), layer.bias
+    return linear
 
 
 def head_name(model: Any) -> str | None:

@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.records.base import cache_folder, digest, write_atomically
 from e2e_eval.records.sample import Sample
-from e2e_eval.runtime.structure import linear_layers, weight_of
+from e2e_eval.runtime.structure import matrix_layers, rows_of, weight_of
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.tasks.base import Task
 
@@ -95,7 +95,7 @@ class Calibration:
     def peak(self, layer: str) -> torch.Tensor:
         """The largest magnitude that each of the layer's inputs takes."""
         if not self._peaks:
-            layers = linear_layers(self.model.model)
+            layers = matrix_layers(self.model.model)
             self._peaks = self.remembered(
                 "peaks", lambda: {name: seen.peak for name, seen in self._observe(layers, False).items()}
             )
@@ -111,7 +111,7 @@ class Calibration:
 
     def _observed_with(self, first: str) -> dict[str, torch.nn.Module]:
         """As many layers as fit in one pass, from `first` on."""
-        layers = linear_layers(self.model.model)
+        layers = matrix_layers(self.model.model)
         names = list(layers)
         chosen: dict[str, torch.nn.Module] = {}
         size = 0
@@ -124,8 +124,8 @@ class Calibration:
 
     def _observe(self, layers: dict[str, torch.nn.Module], covariance: bool) -> dict[str, LayerInputs]:
         def watch(summary: LayerInputs) -> Callable[..., None]:
-            def hook(_: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
-                rows = arguments[0].flatten(0, -2).float()
+            def hook(layer: torch.nn.Module, arguments: tuple[torch.Tensor, ...]) -> None:
+                rows = rows_of(layer, arguments[0]).float()
                 summary.peak = torch.maximum(summary.peak, rows.abs().amax(0))
                 if summary.covariance is not None:
                     summary.covariance.addmm_(rows.T, rows)

@@ -4,7 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from e2e_eval.runtime.patterns import summarize
-from e2e_eval.runtime.structure import block_lists, head_name, linear_layers, weight_of
+from e2e_eval.runtime.structure import (
+    block_lists,
+    head_name,
+    linear_layers,
+    matrix_layers,
+    patch_of,
+    weight_of,
+)
 from e2e_eval.runtime.variant import Variant
 
 _DEEP = 12  # A language model with this many blocks is split in thirds, which differ much in sensitivity.
@@ -22,9 +29,12 @@ class Group:
 
 
 def layer_groups(reference: Variant) -> list[Group]:
-    """Layers that play one part in every block, and the head. Those that an engine fuses stay together."""
+    """Layers that play one part in every block, each convolution, and the head.
+
+    Those that an engine fuses stay together.
+    """
     model, head = reference.model, head_name(reference.model)
-    layers, members = linear_layers(model), defaultdict(list)
+    layers, members = matrix_layers(model), defaultdict(list)
     for stack, blocks in block_lists(model).items():
         thirds = 3 if reference.kind == "causal-lm" and len(blocks) >= _DEEP else 1
         for index, block in enumerate(blocks):
@@ -37,7 +47,8 @@ def layer_groups(reference: Variant) -> list[Group]:
                 else:
                     part = "attention" if "att" in parent else tuple(weight_of(layer).shape)
                 members[stack, index * thirds // len(blocks), part].append(f"{stack}.{index}.{name}")
-    groups = [*members.values(), *([[head]] if head in layers else [])]
+    convolutions = [[name] for name, layer in layers.items() if patch_of(layer)]
+    groups = [*members.values(), *convolutions, *([[head]] if head in layers else [])]
     return [
         Group(tuple(summarize(names, layers)), weight_of(layers[names[0]]).shape[1], names == [head])
         for names in groups

@@ -14,7 +14,15 @@ from e2e_eval.kernels.lowbit import BACKENDS, QuantizedLinear
 from e2e_eval.kernels.quantize import Scheme, Tensors
 from e2e_eval.runtime.kernel_speed import rows_seen, seconds_in_torch, typical
 from e2e_eval.runtime.patterns import summarize
-from e2e_eval.runtime.structure import head_name, linear_layers, replace_module, weight_of
+from e2e_eval.runtime.structure import (
+    as_linear,
+    head_name,
+    linear_layers,
+    matrix_layers,
+    patch_of,
+    replace_module,
+    weight_of,
+)
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.steps.base import Applied, Context
 from e2e_eval.steps.calibration import Calibration
@@ -40,8 +48,9 @@ class LowBit(LayerChoice):
         return {}
 
     def apply(self, variant: Variant, context: Context) -> Applied:
-        layers = linear_layers(variant.model)
-        chosen, skipped = self.choose(variant.model, list(layers))
+        layers = matrix_layers(variant.model)
+        offered = layers if self.layers else linear_layers(variant.model)  # Convolutions only by name.
+        chosen, skipped = self.choose(variant.model, list(offered))
         taken = [name for name, part in variant.model.named_modules() if isinstance(part, QuantizedLinear)]
         by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for name in chosen:
@@ -97,7 +106,14 @@ class LowBit(LayerChoice):
         rescore = min(self.rescore or 0, len(weight)) if is_head else 0
         placed = {name: tensor.to(weight.device) for name, tensor in weights.items()}
         return QuantizedLinear(
-            self.scheme(), backend, weight.shape[1], placed, bias, weight.data if rescore else None, rescore
+            self.scheme(),
+            backend,
+            weight.shape[1],
+            placed,
+            bias,
+            weight.data if rescore else None,
+            rescore,
+            patch_of(original),
         )
 
     def _quantize(self, name: str, layer: Any, calibration: Calibration) -> Tensors:
@@ -118,7 +134,7 @@ class LowBit(LayerChoice):
         """For layers of one shape, on the rows that the workload gives them."""
         if len(backends) == 1:
             return backends[0]
-        calibration, timed = context.calibration, list(layers.values())[:_LAYERS_TIMED]
+        calibration, timed = context.calibration, [*map(as_linear, layers.values())][:_LAYERS_TIMED]
         rows = [1]  # Without samples, that of a decode step.
         if calibration.samples:
             seen = rows_seen(calibration.model.model, partial(calibration.serve, calibration.model, 1))

@@ -4,9 +4,10 @@ from e2e_eval.errors import StepUnavailable
 from e2e_eval.kernels.onnx_graph import missing_package
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.causal import CausalVariant
+from e2e_eval.runtime.engine.ctc import ctc_engine
 from e2e_eval.runtime.engine.generating import causal_stepper, whisper_encoder, whisper_stepper
 from e2e_eval.runtime.engine.layout import FAMILIES
-from e2e_eval.runtime.engine.stateless import classifier_engine, ctc_engine
+from e2e_eval.runtime.engine.stateless import classifier_engine
 from e2e_eval.runtime.stateless import CtcVariant, StatelessVariant
 from e2e_eval.runtime.structure import block_lists
 from e2e_eval.runtime.variant import Variant
@@ -58,7 +59,6 @@ class Onnx(Step):
             variant.stepper = causal_stepper(model, threads)
         elif isinstance(variant, CtcVariant):
             variant.engine = ctc_engine(model, threads, batch_size)
-            return stacks
         elif isinstance(variant, StatelessVariant):
             variant.engine = classifier_engine(model, threads, batch_size)
         variant.torch_threads = 1

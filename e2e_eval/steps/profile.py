@@ -14,7 +14,7 @@ from e2e_eval.runtime.kernel_speed import (
     typical,
     unlike_copies,
 )
-from e2e_eval.runtime.structure import linear_layers, weight_of
+from e2e_eval.runtime.structure import as_linear, matrix_layers, weight_of
 from e2e_eval.runtime.variant import Variant
 from e2e_eval.steps.lowbit import LowBit
 from e2e_eval.steps.registry import parse_step
@@ -29,7 +29,7 @@ class KernelProfile:
         self, reference: Variant, task: Task[Any], samples: Sequence[Sample], in_engine: bool
     ) -> None:
         self.reference, self.in_engine = reference, in_engine
-        self.layers = linear_layers(reference.model)
+        self.layers = {name: as_linear(layer) for name, layer in matrix_layers(reference.model).items()}
         self._seconds: dict[tuple[Any, ...], float | None] = {}
         size = reference.workload.batch_size
         with reference.running():

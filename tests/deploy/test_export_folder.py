@@ -60,6 +60,7 @@ def size(folder):
             [{"step": "attention", "implementation": "eager"}, {"step": "dtype", "layers": ["*.dense"]}],
         ),
         ("wav2vec2", ["approx-softmax", INT8]),
+        ("wav2vec2-masked", [{**INT8, "layers": ["*"]}, "onnx"]),
         ("vit", ["int4"]),
     ],
 )

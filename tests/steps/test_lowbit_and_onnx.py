@@ -10,7 +10,7 @@ from e2e_eval.steps.build import build
 from e2e_eval.steps.calibration import Calibration
 from e2e_eval.steps.layer_groups import layer_groups
 from tests import tiny
-from tests.steps.probing import built, calibration_of, logits
+from tests.steps.probing import built, calibration_of, like, logits
 
 
 def quantized(variant):
@@ -52,6 +52,33 @@ def test_the_engine_runs_mixed_calibrated_layers_as_torch_does(family):
         logits(built(reference, *each)[0]) for each in ([], steps, [*steps, "onnx"])
     )
     assert (in_engine - in_torch).norm() < 0.3 * (exact - in_torch).norm()
+
+
+@pytest.mark.parametrize("family", ["wav2vec2", "wav2vec2-masked"])
+@pytest.mark.parametrize("seconds", [0.1, 1.3, 4.01])
+def test_the_engine_gives_wav2vec2s_logits_however_its_convolutions_are_cut_up(family, seconds):
+    reference, clip = like(family, conv_bias=True, num_conv_pos_embeddings=15), tiny.clip(seconds, 3)
+    for norm in reference.model.base_model.feature_extractor.modules():
+        if isinstance(norm, torch.nn.GroupNorm | torch.nn.LayerNorm):
+            norm.weight.uniform_(0.5, 2), norm.bias.normal_()
+    variant, _ = built(reference, "onnx")
+    with variant.running():
+        torch.testing.assert_close(variant.logits([clip]), reference.logits([clip]), atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["wav2vec2", "wav2vec2-masked"])
+@pytest.mark.parametrize("engine", [[], ["onnx"]])
+def test_convolutions_are_quantized_only_by_name(family, engine):
+    reference = tiny.reference(family)
+    convolutions = {f"wav2vec2.feature_extractor.conv_layers.{index}.conv" for index in range(1, 7)}
+    unnamed, made = built(reference, "int8", *engine)
+    assert quantized(unnamed) == quantized(built(reference, *made.recipe.steps)[0])
+    assert not convolutions & quantized(unnamed)
+    named, _ = built(reference, {"step": "int8", "layers": "*.conv", "calibrated": True}, *engine)
+    assert quantized(named) == convolutions
+    assert 1e-4 < (logits(named) - logits(reference)).norm() / logits(reference).norm() < 0.1
+    searched = [pattern for group in layer_groups(reference) for pattern in group.patterns]
+    assert set(select(convolutions, searched)) == convolutions
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert"])

@@ -1,4 +1,4 @@
-"""Classifiers and CTC models: the blocks run in onnxruntime, and the thin ends stay in torch."""
+"""Classifiers: the blocks run in onnxruntime, and the thin ends stay in torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,12 +23,12 @@ _HEADS: dict[str, Callable[[Any, torch.Tensor], torch.Tensor]] = {
 }
 
 
-def _blocks(model: Any, threads: int, padded: bool, first_only: bool) -> Blocks:
+def _blocks(model: Any, threads: int, padded: bool) -> Blocks:
     (layers,) = block_lists(model).values()
     graph = Graph()
     hidden = graph.input("hidden", ["batch", "length", model.config.hidden_size])
     mask = graph.input("mask", ["batch", "length"], np.int32) if padded else None  # A mask slows attention.
-    graph.output("encoded", encode(graph, read_stack(layers, model.config), hidden, mask, first_only))
+    graph.output("encoded", encode(graph, read_stack(layers, model.config), hidden, mask, first_only=True))
     session = graph.session(threads)
 
     def run(hidden: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
@@ -46,7 +46,7 @@ def classifier_engine(model: Any, threads: int, batch_size: int) -> Callable[...
     family = model.config.model_type
     if family not in _HEADS:
         raise StepUnavailable(f"onnx has no classifier of the {family} family. Leave it out.")
-    blocks = _blocks(model, threads, padded=batch_size > 1 and family != "vit", first_only=True)
+    blocks = _blocks(model, threads, padded=batch_size > 1 and family != "vit")
     embed, head = model.base_model.embeddings, _HEADS[family]
 
     def forward(attention_mask: torch.Tensor | None = None, **inputs: torch.Tensor) -> torch.Tensor:
@@ -55,34 +55,3 @@ def classifier_engine(model: Any, threads: int, batch_size: int) -> Callable[...
         return head(model, blocks(embed(**inputs), attention_mask))
 
     return forward
-
-
-def ctc_engine(model: Any, threads: int, batch_size: int) -> Callable[..., torch.Tensor]:
-    base, config = model.base_model, model.config
-    if config.add_adapter or config.adapter_attn_dim:
-        raise StepUnavailable("onnx has no wav2vec2 adapters. Leave it out.")
-    blocks = _blocks(
-        model, threads, padded=batch_size > 1 and config.feat_extract_norm == "layer", first_only=False
-    )
-    front, encoder = convolution_front(model, threads), base.encoder
-
-    def forward(input_values: torch.Tensor, attention_mask: torch.Tensor | None = None) -> torch.Tensor:
-        hidden, mask = front(input_values, attention_mask)
-        if config.do_stable_layer_norm:
-            return model.lm_head(encoder.layer_norm(blocks(hidden, mask)))
-        return model.lm_head(blocks(encoder.layer_norm(hidden), mask))
-
-    return forward
-
-
-def convolution_front(model: Any, threads: int) -> Callable[..., tuple[torch.Tensor, torch.Tensor | None]]:
-    base = model.base_model
-
-    def front(sound: torch.Tensor, heard: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
-        hidden, _ = base.feature_projection(base.feature_extractor(sound).transpose(1, 2))
-        mask = None if heard is None else base._get_feature_vector_attention_mask(hidden.shape[1], heard)
-        if mask is not None:
-            hidden = hidden * mask[..., None]
-        return hidden + base.encoder.pos_conv_embed(hidden), mask
-
-    return front
