@@ -22,12 +22,24 @@ def climb(screenings: Sequence[Screening], most_kl: float) -> list[list[Option]]
         moves = [move for move in moves if _time(move) < _time(now) and _kl(move) <= most_kl]
         if not moves:
             break
-        path.append(max(moves, key=lambda move: math.log(_time(now) / _time(move)) / _extra_kl(now, move)))
+        best = max(moves, key=lambda move: math.log(_time(now) / _time(move)) / _extra_kl(now, move))
+        path += [*_on_the_way(now, best, moves), best]
     rungs: list[Choice] = []
     for choice in reversed(path[1:]):
         if not rungs or _time(choice) >= _RUNG_GAIN * _time(rungs[-1]):
             rungs.append(choice)
     return [[each.option for each in rung.values()] for rung in reversed(rungs)]
+
+
+def _on_the_way(now: Choice, best: Choice, moves: Sequence[Choice]) -> list[Choice]:
+    """Milder options of the axis that `best` changes: dropping one layer may fit where two do not."""
+    (axis,) = (axis for axis in best if best[axis] is not now.get(axis))
+    steps = [now]
+    for move in sorted(moves, key=_kl):
+        milder = _kl(move) < _kl(best) and _time(best) < _time(move) < _time(steps[-1])
+        if milder and move.get(axis) is not now.get(axis):
+            steps.append(move)
+    return steps[1:]
 
 
 def _time(choice: Choice) -> float:

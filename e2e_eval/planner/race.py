@@ -77,8 +77,11 @@ class Race:
     def _confirmable(self, goal: Goal) -> int:
         return self.study.wanted(goal) if self.imagine_data else self.study.available(goal)
 
-    def finalists(self, base: Base, most: int) -> list[Trial]:
-        """Safest first, each better than the one before: the best likely one, then longer shots."""
+    def finalists(self, base: Base, most: int, least_gain: float) -> list[Trial]:
+        """Safest first, each better than the one before: the best likely one, then longer shots.
+
+        A longer shot must be expected to save `least_gain` of the first one's cost.
+        """
         study = self.study
         hopeful = [trial for trial in self.entrants.values() if chance_of(trial) >= POSSIBLE]
         hopeful = hopeful or sorted(self.entrants.values(), key=chance_of)[-1:]
@@ -91,6 +94,7 @@ class Race:
         for trial in sorted(working, key=lambda trial: (-min(chance_of(trial), LIKELY), study.cost(trial))):
             if study.cost(trial) * WORTHWHILE < study.cost(chain[-1] if chain else base.best):
                 chain.append(trial)
+        chain[1:] = [trial for trial in chain[1:] if self._expected_gain(chain[0], trial) >= least_gain]
         while len(chain) > max(most, 1):  # The first stays: it is the one to fall back on.
             chain.remove(min(chain[1:], key=lambda trial: self._expected_gain(chain[0], trial)))
         return chain

@@ -19,6 +19,8 @@ from e2e_eval.stats.speed import speedup
 _KL_PER_BUDGET = {"perplexity": 3.0, "wer": 15.0, "cer": 30.0, "accuracy": 10.0}
 _SECONDS_FOR_LONG_SHOTS = 60.0
 _MOST_FINALISTS = 5
+_GAIN_WORTH_A_SECOND = 0.0003  # Of confirming: a long shot that takes 100 s must promise 3%.
+_ALWAYS_WORTH_IT = 0.08
 _SHARE_TO_CONFIRM = 0.6  # Of a time limit, at most.
 _CUT_SHORT = "The time limit cut the search short, so a faster recipe may exist."
 
@@ -100,7 +102,7 @@ def _find_finalists(
             race.enter(branch.recipe)
     one_finalist = forecast.scoring_seconds(study, forecast.confirmation_samples(study))
     most = 1 if too_little else min(2 + int(_SECONDS_FOR_LONG_SHOTS // one_finalist), _MOST_FINALISTS)
-    finalists = race.finalists(base, most)
+    finalists = race.finalists(base, most, min(one_finalist * _GAIN_WORTH_A_SECOND, _ALWAYS_WORTH_IT))
     if too_little or not finalists or study.time_left < 2 * reserve:
         return finalists
     costs = [sum(each.kl or 0 for each in screened.screenings if each.option in rung) for rung in rungs]

@@ -68,6 +68,23 @@ def test_a_likely_finalist_that_misses_leaves_a_safer_one():
     assert (result.verdict, steps(result)) == ("pass", {"lean", "safe", "loop-guard"})
 
 
+@pytest.mark.parametrize(("speed", "tried"), [(1.06, False), (1.5, True)])
+def test_a_long_shot_is_confirmed_only_if_its_gain_is_worth_the_time(speed, tried):
+    study, _ = searched({"safe": Effect(2, 0.0001), "risky": Effect(speed, 0.005)})
+    raced, *confirmed = [t for t in study.run.trials if t.recipe.has("risky") and t.recipe.has("safe")]
+    assert 0.15 < raced.pass_chance < 0.8
+    assert bool(confirmed) == tried
+
+
+def test_the_ladder_stops_at_an_option_that_a_bolder_one_beats_for_its_cost():
+    def dropping(count, time_saved, kl):
+        option = Option(axis="depth", steps=(StepSpec.of("drop-layers", count=count),))
+        return Screening(option=option, time_saved=time_saved, kl=kl)
+
+    rungs = climb([dropping(2, 0.3, 0.25), dropping(1, 0.12, 0.1)], most_kl=1)
+    assert [option.steps[0].settings["count"] for (option,) in rungs] == [1, 2]
+
+
 def test_no_finalist_is_tested_after_one_that_did_not_pass():
     effects = {"first": Effect(2, 0.0005, unseen_harm=0.03), "second": Effect(1.5, 0.005)}
     study, result = searched(effects)
