@@ -1,5 +1,6 @@
 import pytest
 import torch
+import transformers
 
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.kernels.lowbit import QuantizedLinear
@@ -87,6 +88,23 @@ def test_the_engine_masks_padding(family):
     variant, _ = built(reference, "onnx")
     with variant.running():
         torch.testing.assert_close(variant.logits(texts), reference.logits(texts), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["Bert", "Roberta", "XLMRoberta"])
+def test_the_engine_embeds_pairs_and_padding_as_the_family_does(family):
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    config = getattr(transformers, f"{family}Config")(vocab_size=300, initializer_range=0.3, **shape)
+    reference = like("bert", getattr(transformers, f"{family}ForSequenceClassification"), config)
+    reference.workload = reference.workload.model_copy(update={"batch_size": 2})
+    ids = torch.tensor([[5, 6, 7, 8, 9], [9, 1, 7, 1, 1]])
+    inputs = {
+        "input_ids": ids,
+        "token_type_ids": ids % 2,
+        "attention_mask": (ids != 1).long().sort(descending=True)[0],
+    }
+    variant, _ = built(reference, "onnx")
+    with variant.running():
+        torch.testing.assert_close(variant.forward(inputs), reference.forward(inputs), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
