@@ -16,7 +16,7 @@ from e2e_eval.kernels.lowbit import QuantizedLinear
 from e2e_eval.kernels.quantize import Scheme, round_to_nearest
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.sample import Sample
-from e2e_eval.runtime.kernel_speed import seconds_in_engine, unlike_copies
+from e2e_eval.runtime.kernel_speed import lap_in_engine, seconds_a_call, unlike_copies
 
 _SIDE = 2048
 
@@ -25,10 +25,12 @@ def measure_rates() -> dict[str, float]:
     """Operations a second in float32 and int8, and bytes a second."""
     plain, scheme = torch.nn.Linear(_SIDE, _SIDE, bias=False).requires_grad_(False), Scheme(8, "tensor")
     low = QuantizedLinear(scheme, "onnxruntime", _SIDE, round_to_nearest(plain.weight, scheme))
+    work = [([plain], _SIDE), ([low], _SIDE), (unlike_copies(plain, 16), 1)]
+    wide, thin, read = seconds_a_call([lap_in_engine(layers, plain.weight, rows) for layers, rows in work])
     return {
-        "float32": 2 * _SIDE**3 / seconds_in_engine([plain], plain.weight, _SIDE),
-        "int8": 2 * _SIDE**3 / seconds_in_engine([low], plain.weight, _SIDE),
-        "bytes": plain.weight.nbytes / seconds_in_engine(unlike_copies(plain, 16), plain.weight, 1),
+        "float32": 2 * _SIDE**3 / wide,
+        "int8": 2 * _SIDE**3 / thin,
+        "bytes": plain.weight.nbytes / read,
     }
 
 

@@ -1,6 +1,7 @@
 """What a user would pick instead, each used as its own docs advise, and dressed as a step for the bench."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -40,9 +41,7 @@ class FasterWhisper(Peer):
 
         def together(clips: Sequence[np.ndarray]) -> list[str]:
             ends = np.cumsum([len(clip) for clip in clips]) / rate
-            spans = [
-                {"start": end - len(clip) / rate, "end": end} for clip, end in zip(clips, ends, strict=True)
-            ]
+            spans = [{"start": start, "end": end} for start, end in pairwise([0.0, *ends])]
             segments, _ = pipeline.transcribe(
                 np.concatenate(clips), clip_timestamps=spans, batch_size=len(clips), **settings
             )

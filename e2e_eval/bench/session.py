@@ -163,7 +163,7 @@ class Session:
         self, base: Recipe, options: Sequence[Option], samples: Sequence[Sample]
     ) -> list[float | None]:
         profile = KernelProfile(self.reference, self.task(samples[0].task), samples, base.has("onnx"))
-        return [profile.seconds_saved(option) for option in options]
+        return profile.seconds_saved(options)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(self, *arguments)

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,7 +17,8 @@ from e2e_eval.runtime.structure import matrix_layers, rows_of
 
 FEW_ROWS = 48  # Up to here a product waits for its weights; past it, for arithmetic.
 _MOST_ROWS = 2048  # From here on a product's time grows in step with its rows.
-_REPEATS = 7
+_FEWEST_TURNS, _MOST_TURNS, _LAPS_A_TURN = 2, 12, 3
+_SECONDS_A_LAP = 0.15
 
 
 def rows_seen(model: nn.Module, run: Callable[[], object]) -> dict[str, list[int]]:
@@ -53,14 +55,20 @@ def unlike_copies(layer: nn.Module, count: int) -> list[nn.Module]:
     return copies
 
 
-def seconds_in_torch(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> float:
-    """A call, going round like layers so that each is as cold as in use."""
+@dataclass(frozen=True)
+class Lap:
+    """One call of each of some like layers, so that each is as cold as in use."""
+
+    run: Callable[[], object]
+    calls: int
+
+
+def lap_in_torch(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> Lap:
     x = torch.randn(rows, weight.shape[1], generator=torch.Generator().manual_seed(0)).to(weight)
-    with torch.inference_mode():
-        return _quickest(lambda: [layer(x) for layer in layers]) / len(layers)
+    return Lap(torch.inference_mode()(lambda: [layer(x) for layer in layers]), len(layers))
 
 
-def seconds_in_engine(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> float:
+def lap_in_engine(layers: Sequence[nn.Module], weight: torch.Tensor, rows: int) -> Lap:
     graph, x = Graph(), np.random.default_rng(0).standard_normal((1, rows, weight.shape[1]), np.float32)
     for index, layer in enumerate(layers):
         graph.output(f"y{index}", project(graph, graph.input(f"x{index}", x.shape), [layer])[0])
@@ -69,14 +77,22 @@ def seconds_in_engine(layers: Sequence[nn.Module], weight: torch.Tensor, rows: i
     for index in range(len(layers)):
         binding.bind_cpu_input(f"x{index}", x)
         binding.bind_output(f"y{index}")
-    return _quickest(lambda: session.run_with_iobinding(binding)) / len(layers)
+    return Lap(lambda: session.run_with_iobinding(binding), len(layers))
 
 
-def _quickest(run: Callable[[], object]) -> float:
-    """Noise only ever adds time. The second best leaves out one lucky run too."""
-    times = []
-    for _ in range(_REPEATS):
-        started = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - started)
-    return sorted(times)[1]
+def seconds_a_call(laps: Sequence[Lap]) -> list[float]:
+    """The laps take turns, so a slow spell of the machine falls on all of them.
+
+    Noise only ever adds time. The second best leaves out one lucky run too.
+    """
+    times: list[list[float]] = [[] for _ in laps]
+    started = time.perf_counter()
+    for turn in range(_MOST_TURNS):
+        if turn >= _FEWEST_TURNS and time.perf_counter() - started > _SECONDS_A_LAP * len(laps):
+            break
+        for lap, seen in zip(laps, times, strict=True):
+            for _ in range(_LAPS_A_TURN):
+                before = time.perf_counter()
+                lap.run()
+                seen.append((time.perf_counter() - before) / lap.calls)
+    return [sorted(seen)[1] for seen in times]

@@ -12,7 +12,7 @@ from e2e_eval.errors import StepUnavailable
 from e2e_eval.kernels import quantize
 from e2e_eval.kernels.lowbit import BACKENDS, QuantizedLinear
 from e2e_eval.kernels.quantize import Scheme, Tensors
-from e2e_eval.runtime.kernel_speed import rows_seen, seconds_in_torch, typical
+from e2e_eval.runtime.kernel_speed import lap_in_torch, rows_seen, seconds_a_call, typical
 from e2e_eval.runtime.patterns import summarize
 from e2e_eval.runtime.structure import (
     as_linear,
@@ -140,11 +140,13 @@ class LowBit(LayerChoice):
             seen = rows_seen(calibration.model.model, partial(calibration.serve, calibration.model, 1))
             rows = [count for name in layers for count in seen[name]] or rows
         weights = [quantize.round_to_nearest(weight_of(layer), self.scheme()) for layer in timed]
-
-        def seconds(backend: str) -> float:
-            twins = [self.layer(layer, each, backend) for layer, each in zip(timed, weights, strict=True)]
-            return sum(
-                calls * seconds_in_torch(twins, weight_of(timed[0]), count) for count, calls in typical(rows)
-            )
-
-        return min(backends, key=seconds)
+        seconds = dict.fromkeys(backends, 0.0)
+        twins = [
+            [self.layer(layer, each, backend) for layer, each in zip(timed, weights, strict=True)]
+            for backend in backends
+        ]
+        for count, calls in typical(rows):
+            laps = [lap_in_torch(each, weight_of(timed[0]), count) for each in twins]
+            for backend, each in zip(backends, seconds_a_call(laps), strict=True):
+                seconds[backend] += calls * each
+        return min(backends, key=seconds.__getitem__)

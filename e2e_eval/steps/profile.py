@@ -1,16 +1,22 @@
 """The time that a low-bit option would save, from its kernels alone."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
-from e2e_eval.kernels.quantize import round_to_nearest
+import torch
+
+from e2e_eval.kernels.quantize import Scheme, round_to_nearest
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.trial import Option
 from e2e_eval.runtime.kernel_speed import (
     FEW_ROWS,
+    Lap,
+    lap_in_engine,
+    lap_in_torch,
     rows_seen,
-    seconds_in_engine,
-    seconds_in_torch,
+    seconds_a_call,
     typical,
     unlike_copies,
 )
@@ -23,6 +29,8 @@ from e2e_eval.tasks.base import Task
 _COLD_BYTES = 48 << 20  # Going round more than this empties most caches.
 _MOST_COPIES = 96
 
+Product = tuple[torch.Size, int]  # A weight's shape, and the rows that it multiplies.
+
 
 class KernelProfile:
     def __init__(
@@ -30,7 +38,6 @@ class KernelProfile:
     ) -> None:
         self.reference, self.in_engine = reference, in_engine
         self.layers = {name: as_linear(layer) for name, layer in matrix_layers(reference.model).items()}
-        self._seconds: dict[tuple[Any, ...], float | None] = {}
         size = reference.workload.batch_size
         with reference.running():
             batches = [task.load(samples[start : start + size]) for start in range(0, len(samples), size)]
@@ -40,38 +47,48 @@ class KernelProfile:
             weight_of(self.layers[name]).numel() for name in small
         )  # Between two uses of one.
 
-    def seconds_saved(self, option: Option) -> float | None:
-        step = parse_step(option.steps[0], trust_code=False)
-        assert isinstance(step, LowBit)
-        saved = 0.0
+    def seconds_saved(self, options: Sequence[Option]) -> list[float | None]:
+        """None for an option that has no kernel here."""
+        steps = [cast(LowBit, parse_step(option.steps[0], trust_code=False)) for option in options]
+        products = [self._products(step) for step in steps]
+        rivals: dict[Product, dict[Scheme, LowBit]] = defaultdict(dict)
+        for step, own in zip(steps, products, strict=True):
+            for product in own:
+                rivals[product][step.scheme()] = step
+        gains = {product: self._gains(product, list(each.values())) for product, each in rivals.items()}
+        return [
+            sum(calls * gains[product][step.scheme()] for product, calls in own.items())
+            if all(step.scheme() in gains[product] for product in own)
+            else None
+            for step, own in zip(steps, products, strict=True)
+        ]
+
+    def _products(self, step: LowBit) -> dict[Product, float]:
+        """Those of the step's layers, with their calls."""
+        products: dict[Product, float] = defaultdict(float)
         for name in step.choose(self.reference.model, list(self.layers))[0]:
             for rows, calls in typical(self.rows[name]):
-                before, after = (
-                    self._call(self.layers[name], None, rows),
-                    self._call(self.layers[name], step, rows),
-                )
-                if before is None or after is None:
-                    return None
-                saved += calls * (before - after)
-        return saved
+                products[weight_of(self.layers[name]).shape, rows] += calls
+        return products
 
-    def _call(self, layer: Any, step: LowBit | None, rows: int) -> float | None:
-        key = (weight_of(layer).shape, step and step.scheme(), rows)
-        if key not in self._seconds:
-            self._seconds[key] = self._measure(layer, step, rows)
-        return self._seconds[key]
-
-    def _measure(self, layer: Any, step: LowBit | None, rows: int) -> float | None:
+    def _gains(self, product: Product, steps: Sequence[LowBit]) -> dict[Scheme, float]:
+        """The seconds that each scheme's best back end saves on one call."""
+        shape, rows = product
+        layer = next(layer for layer in self.layers.values() if weight_of(layer).shape == shape)
         weight = weight_of(layer)
-        each = (step.scheme().bits if step else 32) / 8
-        cold = round(min(self.streamed, _COLD_BYTES / each) / weight.numel())
+        schemes, laps = [], [self._lap(layer, weight, 32, rows)]
+        for step in steps:
+            weights = round_to_nearest(weight, step.scheme())
+            for backend in step.backends(weight, self.in_engine):
+                schemes.append(step.scheme())
+                laps.append(self._lap(step.layer(layer, weights, backend), weight, step.scheme().bits, rows))
+        in_float, *low = seconds_a_call(laps)
+        gains: dict[Scheme, float] = {}
+        for scheme, seconds in zip(schemes, low, strict=True):
+            gains[scheme] = max(in_float - seconds, gains.get(scheme, -math.inf))
+        return gains
+
+    def _lap(self, layer: Any, weight: torch.Tensor, bits: int, rows: int) -> Lap:
+        cold = round(min(self.streamed, _COLD_BYTES * 8 / bits) / weight.numel())
         copies = max(1, min(cold, _MOST_COPIES if rows <= FEW_ROWS else 3))
-        timer = seconds_in_engine if self.in_engine else seconds_in_torch
-        if step is None:
-            return timer(unlike_copies(layer, copies), weight, rows)
-        weights = round_to_nearest(weight, step.scheme())
-        times = [
-            timer(unlike_copies(step.layer(layer, weights, backend), copies), weight, rows)
-            for backend in step.backends(weight, self.in_engine)
-        ]
-        return min(times, default=None)
+        return (lap_in_engine if self.in_engine else lap_in_torch)(unlike_copies(layer, copies), weight, rows)
