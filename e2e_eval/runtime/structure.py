@@ -66,8 +66,9 @@ def as_linear(layer: Any) -> nn.Module:
     """The layer itself, or the product that a convolution amounts to."""
     if not patch_of(layer):
         return layer
-    linear = nn.Linear(*reversed(weight_of(layer).shape), device="meta")
-    linear.weight, linear.bias = nn.Parameter(weight_of(layer), requires_grad=False), layer.bias
+    weight = weight_of(layer)
+    linear = nn.Linear(weight.shape[1], len(weight), device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight, requires_grad=False), layer.bias
     return linear
 
 
