@@ -1,6 +1,6 @@
 """Export each run's answer, and set the folder against the run: outputs, speed and size.
 
-    python benchmarks/exports.py RUN... [--samples 64] [--timed 48] [--keep DIR]
+    python -m benchmarks.exports RUN... [--samples 64] [--timed 48] [--keep DIR]
 
 Exits with status 1 if an output differs, the speed is more than 10% off, or a quantized folder is no smaller.
 """
