@@ -138,7 +138,9 @@ def _ffmpeg(path: Media) -> Iterator[tuple[Any, Any]]:
     try:
         # With no protocol allowed, a playlist that is named like a clip opens nothing else.
         options = {"protocol_whitelist": "none"}
-        with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="ignore") as box:
+        # Before version 19, PyAV refuses a file whose tags are not UTF-8. Since then it has no such option.
+        tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+        with path.open("rb") as file, av.open(file, "r", options=options, **tags) as box:
             if not box.streams.audio:
                 raise _undecodable(path, "it has no audio stream")
             yield box, box.streams.audio[0]

@@ -45,7 +45,14 @@ def wav_of_size_zero():
     return content[:at] + bytes(4) + content[at + 4 :]
 
 
+def wav_with_a_latin_1_tag():
+    content = encode("wav", "pcm_s16le", Pipe)
+    assert b"Lavf" in content
+    return content.replace(b"Lavf", "Café".encode("latin-1"), 1)
+
+
 FILES = {
+    "tagged.wav": wav_with_a_latin_1_tag,
     "varying.mp3": lambda: encode("mp3", "libmp3lame", Pipe, flags="+qscale", global_quality="400"),
     "piped.flac": lambda: encode("flac", "flac", Pipe),
     "piped.wav": lambda: encode("wav", "pcm_s16le", Pipe),

@@ -25,14 +25,15 @@ def test_a_turn_reads_the_card_and_a_crowd_does_not_fit():
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_every_family_answers_as_on_the_cpu(family):
     cpu, gpu = (tiny.reference(family, device=device, new_tokens=4) for device in ("cpu", "cuda"))
+    options = {}
     if cpu.kind in ("whisper", "ctc"):
-        request = tiny.clip(0.3)
+        request, options = tiny.clip(0.3), {"sampling_rate": 16000}
     elif cpu.kind == "image-classifier":
         request = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8))
     else:
         request = "a few words"
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        assert gpu(request, sampling_rate=16000) == cpu(request, sampling_rate=16000)
+        assert gpu(request, **options) == cpu(request, **options)
 
 
 def test_a_process_that_has_started_cuda_is_not_forked():
