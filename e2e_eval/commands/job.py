@@ -224,7 +224,7 @@ def _introduce(
         for line in dataset.reading:
             observer.say(line)
         warnings += dataset.notes
-        if not info.labelled:
+        if not info.labelled and not any("has no labels" in note for note in dataset.notes):
             warnings.append(f"{dataset.source} has no labels, so the reference's outputs are the targets.")
     for warning in warnings:
         observer.say(warning)

@@ -37,6 +37,8 @@ class Ladder:
 
 def pareto(study: Study, options: Sequence[Option], points: int) -> list[Trial]:
     """Slowest first. Their bounds hold together, so any may be chosen after all have been seen."""
+    if not study.budgeted:
+        study.observer.no_budget()
     base = find_lossless(study, options)
     measuring = min(forecast.confirmation_seconds(study, [None] * points), _USUAL_SECONDS)
     forecast.announce_time(study, forecast.screening_seconds(study, options) + measuring)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, cycle, islice
 
@@ -21,6 +21,8 @@ _KL_RANGE = 1e-12, 100.0  # Beyond these a divergence is rounding, or garbage.
 _USUAL_POWER = 2.0  # A small error's KL grows with its square.
 _POWERS = 1.0, 4.0
 _SHARES = [2 ** (-step / 3) for step in range(22)]  # Down to one in 128.
+_GROSS = 1 / 16  # Harm of which a smaller share would pass.
+_BRACKET = 2.2  # Two levels this close need none between them.
 _ROWS = 1024
 _LUCK = 0.84  # Standard errors that four confirmations in five stay under.
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -47,6 +49,20 @@ class Curve:
 
 def rounded(level: float) -> float:
     return float(f"{min(max(level, _SMALLEST_LEVEL), LARGEST_LEVEL):.2g}")
+
+
+def next_level(shares: Mapping[float, float]) -> float:
+    """The level to score next, given the bearable share of the KL at each that was. A scored one means stop.
+
+    Past some level a task collapses, so gross harm says little about the levels below it.
+    """
+    if telling := [level for level, share in shares.items() if _GROSS <= share < 1]:
+        return telling[0]
+    harmless = max((level for level, share in shares.items() if share == 1), default=None)
+    gross = min((level for level, share in shares.items() if share < _GROSS), default=None)
+    if harmless and gross:
+        return harmless if gross <= _BRACKET * harmless else rounded(math.sqrt(harmless * gross))
+    return rounded(2 * max(shares) if harmless else min(shares) / 4)
 
 
 def bearable_share(goal: Goal, samples: Sequence[Sample], pairs: Sequence[Pair], look: Look) -> float:

@@ -11,7 +11,7 @@ from e2e_eval.planner.confirm import confirm
 from e2e_eval.planner.forecast import announce_budgets
 from e2e_eval.planner.goal import Goal
 from e2e_eval.planner.headline import record_sides
-from e2e_eval.planner.sensitivity import Curve, bearable_share, rounded
+from e2e_eval.planner.sensitivity import Curve, bearable_share, next_level, rounded
 from e2e_eval.planner.study import Study
 from e2e_eval.records.recipe import REFERENCE, Recipe, StepSpec
 from e2e_eval.records.sample import Sample
@@ -24,7 +24,9 @@ _PASSES_FOR_KINDS = 30
 _FIRST_LEVEL = 0.03
 _CLOSE = 1.5  # A level that is this near a measured one is not measured.
 _KINDS_SCORED, _RIVAL = 3, 2.0  # At most so many, of those within this factor of the most harmful.
-_RUNGS = (0.5, 1.0, 1.4, 2.0, 2.8, 4.0)  # Times the estimate.
+_MOST_TRIES = 4  # Levels of one kind that are scored.
+_RUNGS = (1.0, 1.4, 2.0, 2.8, 4.0)  # Times the estimate.
+_FIRST_RUNG, _FIRST_RUNG_IN_HASTE = 0.5, 0.7
 _REFERENCE_COST = 0.75  # Of a variant's scoring.
 _LEAST_ROOM = 0.2  # Of a full confirmation's. Fewer samples would confirm a needlessly small level.
 _MOST_LAYERS = 32
@@ -94,7 +96,10 @@ class ToleranceSearch:
         self.study.observer.stage(f"Scoring the most harmful: {', '.join(scored)}")
         cost = (len(scored) + _REFERENCE_COST) * max(self.scoring_seconds, self.logits_seconds)
         samples = self._affordable(_FOR_SCORES, cost, _FEWEST_SCORED)
-        found = {kind: self._bearable_kl(kind, levels[kind], samples) for kind in scored}
+        found: dict[str, float] = {}
+        for kind in scored:
+            found[kind] = self._bearable_kl(kind, self.curves[kind].level_at(visible), samples)
+            visible = min(visible, 4 * found[kind])  # Twice the level, where the next kind starts.
         self.bearable = dict.fromkeys(ERROR_KINDS, min(found.values())) | found
         for kind in ERROR_KINDS:
             self._settle(kind, self.bearable[kind])
@@ -118,14 +123,13 @@ class ToleranceSearch:
             return math.inf
 
     def _bearable_kl(self, kind: str, level: float, samples: Sequence[Sample]) -> float:
-        """The level moves until the harm is visible, and not so gross that no share of it would pass."""
         tried: dict[float, float] = {}
-        while level not in tried and len(tried) < 3:
-            tried[level] = share = self._share(self._recipe(kind, level), samples)
-            level = rounded(level * (2 if share == 1 else 1 if share else 1 / 8))
+        while level not in tried and len(tried) < _MOST_TRIES:
+            tried[level] = self._share(self._recipe(kind, level), samples)
+            level = next_level(tried)
             if self.study.time_left < self.limit / 2:
                 break
-        level, share = max(tried.items(), key=lambda pair: pair[0] * pair[1])
+        level, share = max(tried.items(), key=lambda pair: pair[0] ** 2 * pair[1])
         if not share:
             level, share = min(tried), 1 / 128
         return min(max(self._measure(kind, level), 1e-12), 100) * share
@@ -180,7 +184,8 @@ class ToleranceSearch:
         study = self.study
         once = self.scoring_seconds * sum(min(goal.wanted, goal.available) for goal in self.goals)
         has_time = self._time_left > (3 + _REFERENCE_COST) * once
-        rungs = {self._levels(rung)[0].level: rung for rung in (_RUNGS if has_time else _RUNGS[1:])}
+        first = _FIRST_RUNG if has_time else _FIRST_RUNG_IN_HASTE
+        rungs = {self._levels(rung)[0].level: rung for rung in (first, *_RUNGS)}
         best: tuple[Trial, float] | None = None
         for rung in rungs.values():
             weakest = self._levels(rung)[0]

@@ -131,6 +131,11 @@ class Step(BaseModel):
         """A few words for all of a recipe's steps of this kind."""
         return cls.name
 
+    @classmethod
+    def distinction(cls, steps: Sequence[Self]) -> str:
+        """A few more words, for recipes whose short names are alike."""
+        return ""
+
     def option(self, axis: str, profiled: bool = False, coarse: bool = False, bold: bool = False) -> Option:
         brief = StepSpec.of(self.name, **self.model_dump(mode="json", exclude_unset=True))
         return Option(

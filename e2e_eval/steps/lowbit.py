@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -49,6 +50,21 @@ class LowBit(LayerStep):
         if {"attention", "MLP"} <= parts or not all(step.layers for step in steps):
             return f"{name} with 8-bit prompts" if steps[0].backend == CUDA_INT8 else name
         return f"{name} {' and '.join(sorted(parts))}"
+
+    @classmethod
+    def distinction(cls, steps: Sequence[Self]) -> str:
+        groups: Counter[str] = Counter()
+        for step in steps:
+            groups[step.scaled_by()] += len(step.layers or ())
+        counted = (
+            f"{count} group{'s' * (count != 1)} by {scale}" if count else f"by {scale}"
+            for scale, count in sorted(groups.items())
+        )
+        return ", ".join(counted)
+
+    def scaled_by(self) -> str:
+        """What shares a scale."""
+        return "block"
 
     def quantizer(self, engine: Engine | None) -> Quantizer:
         from e2e_eval.kernels.lowbit import BACKENDS
@@ -109,6 +125,9 @@ class Int8(LowBit):
             return Scheme(8, "block", self.block or 64)
         return Scheme(8, self.activations, narrow=products_overflow() if self.narrow is None else self.narrow)
 
+    def scaled_by(self) -> str:
+        return self.activations
+
     def settled(self) -> dict[str, Any]:
         scheme = self.scheme()
         return {"block": scheme.block, "narrow": None if scheme.block else scheme.narrow}
@@ -153,6 +172,9 @@ class Int4(LowBit):
         from e2e_eval.kernels.quantize import Scheme
 
         return Scheme(4, "block", self.block)
+
+    def scaled_by(self) -> str:
+        return f"blocks of {self.block}"
 
     @classmethod
     def options(cls, reference: Variant) -> list[Option]:

@@ -14,7 +14,7 @@ from e2e_eval.bench.kit import remote
 from e2e_eval.bench.kit.screen import Kit
 from e2e_eval.bench.session import Session
 from e2e_eval.kernels.injected import with_error
-from e2e_eval.planner.sensitivity import Curve
+from e2e_eval.planner.sensitivity import Curve, next_level
 from e2e_eval.records.recipe import Recipe
 from e2e_eval.records.run import Run
 from e2e_eval.records.sample import Sample
@@ -68,6 +68,18 @@ def test_a_curve_follows_its_own_power_and_survives_an_overflow():
     assert Curve({0.01: 1e-4, 0.1: 1e-1}).level_at(8e-4) == 0.02
     assert Curve({0.03: 0.0}).level_at(1e-3) == 0.5
     assert Curve({0.03: float("inf")}).level_at(1e-3) < 1e-3
+
+
+@pytest.mark.parametrize("start", [0.004, 0.03, 0.1, 0.4])
+def test_the_scored_level_moves_off_a_collapse_to_where_harm_is_small(start):
+    def share(level):  # Harmless up to 0.03, and wrecked from 0.08.
+        return min(1, (0.03 / level) ** 2) if level < 0.08 else 1e-4
+
+    level, tried = start, {}
+    while level not in tried and len(tried) < 4:
+        tried[level] = share(level)
+        level = next_level(tried)
+    assert max(level * share**0.5 for level, share in tried.items()) == pytest.approx(0.03, rel=0.2)
 
 
 def kit_of(folder, family, target, tolerance):
