@@ -21,7 +21,7 @@ WHOLE_MODEL_AXIS = "weights"
 _SMALLEST_SAVING = 0.002
 _TIMING_SECONDS = 3.0
 _PROFILED_BATCHES = 3
-_HOPELESS = 2.0  # Times the lossless recipe's cost.
+_HOPELESS = 2.0  # Times the cost of the best recipe that is known to be cheap.
 # As shares of the most KL that the budget could bear:
 _NEAR = 1.0
 _CHEAP = 0.1
@@ -64,7 +64,7 @@ def screen(
             _screen_whole(study, base, under, [each for each in axis if each.costly], deadline, found)
     for option in rivals:
         if deadline.has_time():
-            found.branches += _branch(study, base, option)
+            found.branches += _branch(study, base, option, under)
     study.run.screenings = found.screenings
     return found
 
@@ -94,7 +94,7 @@ def _screen_whole(
     screenings = []
     for option, trial in tried:
         if trial.status == "unavailable":
-            found.branches += _branch(study, base, option)
+            found.branches += _branch(study, base, option, under)
         if trial.status == "ok" and not _is_gain(study, under, trial):
             study.drop(trial, "no gain")
         saved = 1 - study.cost(trial) / study.cost(under) if trial.speed else None
@@ -174,7 +174,7 @@ def _with_kl(study: Study, under: Trial, screening: Screening) -> Screening:
     return screening.model_copy(update={"kl": divergence.kl})
 
 
-def _branch(study: Study, base: Base, option: Option) -> list[Trial]:
+def _branch(study: Study, base: Base, option: Option, to_beat: Trial) -> list[Trial]:
     """The option on the fastest lossless recipe that it goes with, if that is a gain."""
     under = [base.best, *base.others]
     if option.axis in base.axes:  # It takes the place of a lossless option.
@@ -186,7 +186,7 @@ def _branch(study: Study, base: Base, option: Option) -> list[Trial]:
         study.run.trials.pop()
     pool, size = study.parts.search, study.run.model.workload.batch_size
     time_beside(study, base.best, [trial], pool[:size])  # Some quantizers are ten times slower.
-    if trial.status == "ok" and study.cost(trial) < _HOPELESS * study.cost(base.best):
+    if trial.status == "ok" and study.cost(trial) < _HOPELESS * study.cost(to_beat):
         samples = for_timing(
             study, study.sizes.quick_timing, study.lossless_seconds, _TIMING_SECONDS / 2, pool
         )

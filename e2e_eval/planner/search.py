@@ -1,7 +1,9 @@
 """The fastest recipe that can be confirmed within the budgets."""
 
+import math
 from collections.abc import Sequence
 
+from e2e_eval.applying.names import short_name
 from e2e_eval.errors import VariantFailure
 from e2e_eval.planner import forecast
 from e2e_eval.planner.confirm import confirm, time_and_review
@@ -19,6 +21,7 @@ from e2e_eval.stats.speed import speedup
 _SHARE_TO_CONFIRM, _MOST_TO_CONFIRM = 0.55, 0.8
 _ROOM_FOR_SLIPS = 1.3  # Times the samples on which only identical outputs pass.
 _BUDGET_UNUSED = 0.3
+_ALL_BUT_SURE = 0.95  # A chance of passing.
 _IDENTICAL_ONLY = [Look(FEWEST_IDENTICAL, alpha=0.0)]
 
 
@@ -82,9 +85,11 @@ def _has_too_little(study: Study) -> bool:
 
 def _confirm(study: Study, finalists: Finalists) -> Trial | None:
     """The boldest that passed, and whose timed outputs did not overturn that."""
-    study.observer.stage("Confirming on samples that the search never saw")
     if finalists.in_order:
         forecast.announce_time(study, forecast.confirmation_seconds(study, finalists.in_order[:1]))
+        if _is_all_but_sure(study, finalists):  # What its timing answers then needs no scoring.
+            time_headline(study, Trial(recipe=finalists.in_order[0].recipe))
+        study.observer.stage("Confirming on samples that the search never saw")
     passed = _test_in_order(study, [trial.recipe for trial in finalists.in_order], finalists.share)
     contender = _last_to_survive_timing(study, passed)
     if contender is None and finalists.fallback and _has_time_for_another(study):
@@ -92,8 +97,26 @@ def _confirm(study: Study, finalists: Finalists) -> Trial | None:
             study, _test_in_order(study, [finalists.fallback], FALLBACK_SHARE)
         )
     if study.run.timing is None:
-        time_headline(study)
+        time_headline(study, _guarded_if_likely_needed(study))
     return contender
+
+
+def _is_all_but_sure(study: Study, finalists: Finalists) -> bool:
+    first, *others = finalists.in_order
+    return not others and study.time_left == math.inf and (first.pass_chance or 0) >= _ALL_BUT_SURE
+
+
+def _guarded_if_likely_needed(study: Study) -> Trial | None:
+    """In 16 bits, rounding nearly always changes some output of a lossless recipe."""
+    guarded = study.guarded(study.lossless)
+    in_16_bits = study.run.model.workload.dtype in ("float16", "bfloat16")
+    if not (in_16_bits and study.lossless.steps) or guarded == study.lossless:
+        return None
+    return Trial(recipe=study.bench.build(guarded).recipe)
+
+
+def _is_timed(study: Study, trial: Trial) -> bool:
+    return study.run.timing is not None and side_of(study.run.timing, trial.recipe) is not None
 
 
 def _has_time_for_another(study: Study) -> bool:
@@ -118,7 +141,8 @@ def _test_in_order(study: Study, recipes: Sequence[Recipe], share: float) -> lis
 def _last_to_survive_timing(study: Study, contenders: Sequence[Trial]) -> Trial | None:
     for trial in reversed(contenders):
         before = trial.verdict
-        time_and_review(study, trial)
+        if not _is_timed(study, trial):
+            time_and_review(study, trial)
         if trial.verdict == before:
             return trial
     return None
@@ -182,13 +206,14 @@ def _confirm_lossless(study: Study) -> Trial:
     trial = confirm(study, study.lossless, _IDENTICAL_ONLY)
     if trial.verdict == "inconclusive":
         trial = confirm(study, guarded)
-        time_and_review(study, trial)
+        if not _is_timed(study, trial):
+            time_and_review(study, trial)
     return trial
 
 
 def _what_came_closest(study: Study, contender: Trial | None) -> str:
     if contender and contender.verdict == "pass":
-        return f"{contender.recipe.label()} was within the budget, but not measurably faster than this."
+        return f"{short_name(contender.recipe)} was within the budget, but not measurably faster than this."
     tried = [trial for trial in study.run.trials if trial.role == "candidate" and trial.checks]
     if not tried and CUT_SHORT in study.warnings:
         return "The time limit ran out before any lossy recipe was scored. Give a longer --time-limit."
@@ -198,7 +223,7 @@ def _what_came_closest(study: Study, contender: Trial | None) -> str:
     worst = max(closest.checks, key=lambda check: check.delta_bound - check.allowed)
     needs = f", and needs about {worst.samples_needed:,} samples" if worst.samples_needed else ""
     return (
-        f"No lossy recipe was confirmed. Closest: {closest.recipe.label()}, which changed {worst.metric} by "
-        f"{worst.delta:+.2%} (at most {worst.delta_bound:+.2%}) "
+        f"No lossy recipe was confirmed. Closest: {short_name(closest.recipe)}, which changed "
+        f"{worst.metric} by {worst.delta:+.2%} (at most {worst.delta_bound:+.2%}) "
         f"on {worst.samples:,} {closest.part} samples{needs}."
     )

@@ -5,6 +5,7 @@ from e2e_eval.planner.ladder import climb, combine
 from e2e_eval.planner.result import conclude
 from e2e_eval.planner.search import search
 from e2e_eval.records.recipe import Recipe, StepSpec
+from e2e_eval.records.setup import Workload
 from e2e_eval.records.trial import Option, Screening
 from tests.planner.simulated import Effect, study_of
 
@@ -135,10 +136,12 @@ def test_the_unmodified_model_answers_every_sample_of_a_verdict():
     assert confirmed <= {name for key, name in study.bench.scored if key == Recipe().key}
 
 
-def test_a_finalist_that_is_worse_when_timed_gives_way_to_the_one_before():
-    study, result = searched({"safe": Effect(2, 0.0001), "fickle": Effect(1.5, 0.003, timed_harm=0.3)})
+@pytest.mark.parametrize("timed_first", [False, True])
+def test_a_finalist_that_is_worse_when_timed_gives_way_to_the_one_before(timed_first):
+    effects = {"safe": Effect(2, 0.0001), "fickle": Effect(1.5, 0.003, timed_harm=0.3)}
+    study, result = searched(effects, deadline=float("inf") if timed_first else 1e9)
     (fickle,) = [t for t in study.run.trials if t.part == "confirmation" and t.recipe.has("fickle")]
-    assert fickle.verdict == "fail" and "while it was timed" in fickle.reason
+    assert fickle.verdict == "fail" and ("while it was timed" in fickle.reason) != timed_first
     assert (result.verdict, steps(result)) == ("pass", {"safe", "loop-guard"})
     assert result.speedup == pytest.approx(2, rel=0.02)
 
@@ -147,6 +150,15 @@ def test_a_lossless_recipe_that_rounds_otherwise_is_confirmed_with_the_guard():
     _, result = searched({"lean": Effect(3, 0.002, lossless=True)})
     assert (result.verdict, steps(result)) == ("pass", {"lean", "loop-guard"})
     assert result.budgets[0].basis == "samples" and result.speedup == pytest.approx(3, rel=0.02)
+
+
+def test_a_lossless_recipe_in_16_bits_is_timed_once_although_it_needs_the_guard():
+    study = study_of({"lean": Effect(3, 0.002, lossless=True)})
+    study.run.model = study.run.model.model_copy(update={"workload": Workload(dtype="float16")})
+    answer = search(study, study.bench.options())
+    timed = [name for what, name in study.bench.asked if what == "headline"]
+    assert answer.verdict == "pass" and answer.recipe.has("loop-guard") and answer.speed
+    assert len(timed) == len(set(timed))
 
 
 def test_a_lossless_recipe_passes_on_no_fewer_than_a_hundred_identical_outputs():
