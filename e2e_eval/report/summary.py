@@ -52,13 +52,16 @@ def _headline(run: Run, result: Result) -> str:
         return f"keep the reference: no recipe was confirmed to improve on {model} within the budget"
     if result.speedup is not None:
         gain = _gain(result.speedup, result.speedup_interval, model)
-        return f"{gain} on {hardware}{_behind_lossless(result)}"
+        return f"{gain} on {hardware}{_behind_lossless(run, result)}"
     if run.command == "eval":
         return f"{model} on {hardware}"
     return f"{model} on {hardware}: no speed-up was measured"
 
 
-def _behind_lossless(result: Result) -> str:
+def _behind_lossless(run: Run, result: Result) -> str:
+    unguarded = [step for step in result.recipe if step["step"] not in run.model.safeguards]
+    if run.command == "search" and unguarded == result.lossless_recipe:
+        return ""  # The lossless recipe alone could not be confirmed, so it is no choice.
     ratio, interval = result.speedup_over_lossless, result.speedup_over_lossless_interval
     if result.own_gain or not result.lossless_recipe or ratio is None or interval is None or ratio >= 1:
         return ""
