@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -12,6 +12,7 @@ from pydantic import Field
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.kernels import CUDA_INT8
 from e2e_eval.records.trial import Option
+from e2e_eval.runtime.patterns import expand
 from e2e_eval.steps.base import Applied, Context, Engine, LayerStep, Trait
 from e2e_eval.steps.dtype import PRECISION_AXIS, Dtype
 
@@ -53,14 +54,15 @@ class LowBit(LayerStep):
 
     @classmethod
     def distinction(cls, steps: Sequence[Self]) -> str:
-        groups: Counter[str] = Counter()
+        kinds: dict[str, set[str]] = defaultdict(set)  # By what shares a scale.
         for step in steps:
-            groups[step.scaled_by()] += len(step.layers or ())
-        counted = (
-            f"{count} group{'s' * (count != 1)} by {scale}" if count else f"by {scale}"
-            for scale, count in sorted(groups.items())
+            names = (name for pattern in step.layers or () for name in expand(pattern))
+            kinds[step.scaled_by()].update(re.sub(r"\.\d+\.", ".*.", name) for name in names)
+        (scale, most), *others = sorted(kinds.items(), key=lambda pair: (-len(pair[1]), pair[0]))
+        what = f"{len(most)} kind{'s' * (len(most) != 1)} of layer " if most else ""
+        return ", ".join(
+            [f"{what}scaled by {scale}", *(f"{len(own) or 'all'} by {by}" for by, own in others)]
         )
-        return ", ".join(counted)
 
     def scaled_by(self) -> str:
         """What shares a scale."""

@@ -46,7 +46,7 @@ def test_a_short_name_says_what_may_cost_quality():
     assert list(short_names(twins).values()) == ["8-bit", "8-bit (2)"]
     coarser = [Recipe.of(blocks), Recipe.of(blocks | {"activations": "tensor"}), Recipe.of(head)]
     assert list(short_names(coarser).values()) == [
-        "8-bit (2 groups by token)",
-        "8-bit (2 groups by tensor)",
+        "8-bit (2 kinds of layer scaled by token)",
+        "8-bit (2 kinds of layer scaled by tensor)",
         "4-bit head",
     ]
