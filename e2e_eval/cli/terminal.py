@@ -49,7 +49,6 @@ class Terminal(Observer):
         self.task = self.bar.add_task("", total=None)
         self.measuring: tuple[str, int] = ("", 0)
         self.trials: list[Trial] = []
-        self.judging = True
         self.printed: set[str] = set()
         self.started = self.last_line = time.monotonic()
         # Redrawing is rare, so that it takes no time from what is being timed.
@@ -84,12 +83,9 @@ class Terminal(Observer):
             self.say(f"  {done}/{total}{f', {left:.0f} s left' if left else ''}: {label[:80]}")
             self.last_line = time.monotonic()
 
-    def no_budget(self) -> None:
-        self.judging = False
-
     def trial(self, trial: Trial) -> None:
         self.trials = [*(known for known in self.trials if known is not trial), trial]
-        cells = _cells(trial, self.judging)
+        cells = _cells(trial)
         line = "  " + "  ".join(filter(None, cells))
         if not self.console.is_terminal and any(cells[:-1]) and line not in self.printed:
             self.printed.add(line)
@@ -109,13 +105,13 @@ class Terminal(Observer):
             table.add_column(name, no_wrap=True, max_width=22, justify="left" if name == "state" else "right")
         table.add_column("recipe", no_wrap=True, ratio=1)
         for trial in self.trials[-_TRIALS_SHOWN:]:
-            table.add_row(*(Text(printable(cell)) for cell in _cells(trial, self.judging)))
+            table.add_row(*(Text(printable(cell)) for cell in _cells(trial)))
         return table
 
 
-def _cells(trial: Trial, judging: bool) -> tuple[str, ...]:
+def _cells(trial: Trial) -> tuple[str, ...]:
     chance = "" if trial.pass_chance is None else f"{trial.pass_chance:.0%} to pass"
-    verdict = trial.verdict if judging else None
+    verdict = trial.verdict if all(check.has_budget for check in trial.checks) else None
     return (
         f"{trial.speed.speedup.ratio:.2f}x" if trial.speed and trial.part != "all" else "",
         loss(trial.checks[0].metric, trial.checks[0].delta) if trial.checks else "",

@@ -7,7 +7,7 @@ from e2e_eval.commands.signatures import takes
 from e2e_eval.errors import UserError
 from e2e_eval.planner import front as planner
 from e2e_eval.planner.result import conclude
-from e2e_eval.planner.study import Study
+from e2e_eval.planner.study import CUT_SHORT, Study
 from e2e_eval.records.base import write_atomically
 from e2e_eval.records.run import FrontPoint, Result
 from e2e_eval.records.trial import Trial
@@ -31,7 +31,8 @@ def pareto(settings: ParetoSettings) -> Result:
                 "`e2e-eval recipes --model MODEL` says which steps run, and --space adds others."
             )
         if len(trials) < settings.points:
-            study.warnings.append(f"Only {len(trials)} recipes differ enough to be worth measuring.")
+            why = "in the time given" if CUT_SHORT in study.warnings else "that differ enough"
+            study.warnings.append(f"Only {len(trials)} of {settings.points} recipes were found {why}.")
         run.point_results = [conclude(study, trial, str(job.folder)) for trial in trials]
         for number, trial in enumerate(trials, 1):
             write_atomically(job.folder / f"point-{number}.yaml", trial.recipe.to_yaml())
@@ -39,8 +40,11 @@ def pareto(settings: ParetoSettings) -> Result:
         if passed := [trial for trial in trials if study.budgeted and trial.verdict == "pass"]:
             return job.finish(passed[-1], front=front)
         reference = next(trial for trial in reversed(run.trials) if trial.role == "reference")
-        reason = "No point is confirmed to be within the budget." if study.budgeted else ""
-        return job.finish(reference, front=front, reason=reason, **dict.fromkeys(_OF_AN_ANSWER))
+        unchosen: dict[str, object] = dict.fromkeys(_OF_AN_ANSWER)
+        if study.budgeted:
+            unchosen["verdict"] = "fail" if all(each.verdict == "fail" for each in trials) else "inconclusive"
+            unchosen["reason"] = "No point is confirmed to be within the budget."
+        return job.finish(reference, front=front, **unchosen)
 
 
 def _front(study: Study, trials: list[Trial]) -> list[FrontPoint]:
@@ -58,7 +62,7 @@ def _front(study: Study, trials: list[Trial]) -> list[FrontPoint]:
                 speedup=gain.ratio,
                 speedup_interval=(gain.low, gain.high),
                 verdict=trial.verdict,
-                beaten=at not in unbeaten,
+                beaten=at not in unbeaten and not trial.built.lossless,
                 weight_bytes=trial.built.weight_bytes,
                 peak_memory=trial.speed.peak_memory,
                 trial=next(index for index, each in enumerate(study.run.trials) if each is trial),

@@ -24,4 +24,12 @@ def report(
     own = paths[0].parent if paths[0].is_file() else paths[0]
     # Neither a comparison nor a redacted report may replace a run's own.
     default = own / "comparison" if len(paths) > 1 else own / "private" if private else own
-    return write_report([Run.open(path) for path in paths], Path(out or default), formats, private)
+    return write_report([*map(_where_it_now_is, paths)], Path(out or default), formats, private)
+
+
+def _where_it_now_is(path: Path) -> Run:
+    """A folder may have been moved or copied since the run."""
+    run, folder = Run.open(path), path.parent if path.is_file() else path
+    if run.result and Path(run.result.run).resolve() != folder.resolve():
+        run.result = run.result.model_copy(update={"run": str(folder)})
+    return run

@@ -1,5 +1,6 @@
 """What a run will need, said before the long work, and what a time limit leaves room for."""
 
+import math
 from collections.abc import Sequence
 
 from e2e_eval.planner.headline import START_SECONDS, fewest_timed, headline_samples
@@ -116,6 +117,11 @@ def fit_confirmation(study: Study, seconds: float, trials: Sequence[Trial | None
         for goal in study.goals:
             goal.cap = max(study.sizes.quick_timing, int(room))
     return timing + confirmation_samples(study) * _a_sample(study, trials)
+
+
+def warn_if_capped(study: Study) -> None:
+    if (cap := study.goals[0].cap) and study.time_left < math.inf:
+        study.warnings.append(f"The time limit leaves room to confirm on only {cap:,} samples.")
 
 
 def reference_scoring_seconds(study: Study) -> float:

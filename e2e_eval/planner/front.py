@@ -15,6 +15,7 @@ from e2e_eval.planner.lossless import Base, find_lossless
 from e2e_eval.planner.pace import time_beside, to_rank_on
 from e2e_eval.planner.screen import screen
 from e2e_eval.planner.study import Deadline, Study
+from e2e_eval.records.bench import Observer
 from e2e_eval.records.recipe import REFERENCE, Recipe
 from e2e_eval.records.trial import Option, Trial
 from e2e_eval.stats.looks import Look, Risk
@@ -37,8 +38,6 @@ class Ladder:
 
 def pareto(study: Study, options: Sequence[Option], points: int) -> list[Trial]:
     """Slowest first. Their bounds hold together, so any may be chosen after all have been seen."""
-    if not study.budgeted:
-        study.observer.no_budget()
     base = find_lossless(study, options)
     measuring = min(forecast.confirmation_seconds(study, [None] * points), _USUAL_SECONDS)
     forecast.announce_time(study, forecast.screening_seconds(study, options) + measuring)
@@ -53,10 +52,15 @@ def pareto(study: Study, options: Sequence[Option], points: int) -> list[Trial]:
     return sorted((trial for trial in trials if trial.status == "ok"), key=study.cost, reverse=True)
 
 
-def whole_ladder(study: Study, base: Base, options: Sequence[Option], least: int = 0) -> Ladder:
-    """Up to the last rung that is not wrecked. Its rungs are set closer if it has fewer than `least`."""
+def whole_ladder(
+    study: Study, base: Base, options: Sequence[Option], least: int = 0, ladders: int = 1
+) -> Ladder:
+    """Up to the last rung that is not wrecked. Its rungs are set closer if it has fewer than `least`.
+
+    It is one of `ladders`, which share the time for screening.
+    """
     most_kl = WRECKED * min(goal.metric.kl_per_budget for goal in study.goals)
-    reserve = (1 - _SHARE_TO_SCREEN) * study.time_left if study.time_left < math.inf else 0
+    reserve = (1 - _SHARE_TO_SCREEN / ladders) * study.time_left if study.time_left < math.inf else 0
     screened = screen(study, base, options, Deadline(study, reserve), most_kl)
     study.observer.stage("Finding where quality gives way")
     rungs = climb(screened.screenings, most_kl)
@@ -111,6 +115,7 @@ def measure_together(study: Study, chosen: Sequence[Trial]) -> list[Trial]:
     if study.time_left < math.inf or not study.goals[0].confirm_on:
         seconds = 0.95 * study.time_left if study.time_left < math.inf else _USUAL_SECONDS
         forecast.announce_time(study, forecast.fit_confirmation(study, seconds, chosen))
+        forecast.warn_if_capped(study)
     samples = [min(goal.available, goal.wanted) for goal in study.goals]
     timed = [Trial(recipe=trial.recipe) for trial in chosen]
     scoring = sum(forecast.finalist_seconds(study, trial) for trial in chosen)
@@ -126,8 +131,10 @@ def measure_together(study: Study, chosen: Sequence[Trial]) -> list[Trial]:
 
 def bounded(study: Study, recipe: Recipe, look: Look) -> Trial:
     """One look. With no budget given, its verdict is about the budget that its own bound confirms."""
-    trial = confirm(study, recipe, [look])
-    if study.budgeted or trial.status != "ok":
+    if study.budgeted:
+        return confirm(study, recipe, [look])
+    trial = confirm(replace(study, observer=Observer()), recipe, [look])
+    if trial.status != "ok":
         return trial
     study.run.trials.pop()
     limits = [max(math.ceil(check.delta_bound / _BOUND_STEP), 0) + 1 for check in trial.checks]
@@ -135,4 +142,7 @@ def bounded(study: Study, recipe: Recipe, look: Look) -> Trial:
         replace(goal, budget=goal.budget.model_copy(update={"limit": limit * _BOUND_STEP}))
         for goal, limit in zip(study.goals, limits, strict=True)
     ]
-    return confirm(replace(study, goals=goals), recipe, [look])
+    trial = confirm(replace(study, goals=goals, observer=Observer()), recipe, [look])
+    trial.checks = [check.model_copy(update={"has_budget": False}) for check in trial.checks]
+    study.observer.trial(trial)
+    return trial

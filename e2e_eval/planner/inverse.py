@@ -10,7 +10,7 @@ from e2e_eval.planner.headline import record_sides, side_of, time_headline
 from e2e_eval.planner.ladder import Rung
 from e2e_eval.planner.lossless import Base, find_lossless
 from e2e_eval.planner.pace import time_beside, to_rank_on
-from e2e_eval.planner.study import Study
+from e2e_eval.planner.study import CUT_SHORT, Study
 from e2e_eval.records.run import Objective
 from e2e_eval.records.trial import Option, Trial
 from e2e_eval.stats.looks import Look
@@ -37,6 +37,7 @@ def best_quality(study: Study, options: Sequence[Option], demand: Demand) -> Tri
     small = [trial for trial in candidates if _is_small(trial, demand)]
     hopeful = _around(study, small, demand.speedup) or [min(small or candidates, key=study.cost)]
     forecast.fit_confirmation(study, 0.95 * study.time_left, hopeful[:1])
+    forecast.warn_if_capped(study)
     timed = [Trial(recipe=trial.recipe, built=trial.built) for trial in hopeful]
     scoring = forecast.finalist_seconds(study, hopeful[0]) + forecast.reference_scoring_seconds(study)
     time_headline(study, *(trial for trial in timed if trial.recipe.steps), reserve=scoring)
@@ -53,7 +54,7 @@ def best_quality(study: Study, options: Sequence[Option], demand: Demand) -> Tri
     answer = bounded(study, chosen.recipe, Look(samples, ALPHA / (1 if study.budgeted else len(study.goals))))
     record_sides(study, answer)
     if answer.status == "ok" and answer.verdict != "fail":
-        _judge_demand(answer, demand)
+        _judge_demand(answer, demand, cut_short=CUT_SHORT in study.warnings)
     return answer
 
 
@@ -65,7 +66,7 @@ def _safest_first(study: Study, base: Base, options: Sequence[Option], demand: D
     rivals: list[Trial] = []
     for objective in objectives:  # The last is the run's.
         study.run.objective = objective
-        ladder = whole_ladder(study, base, options)
+        ladder = whole_ladder(study, base, options, ladders=len(objectives))
         rungs, rivals = rungs + ladder.rungs, rivals + ladder.rivals
     recipes = {each.key: each for each in (recipe_of(study, r) for r in sorted(rungs, key=lambda r: r.kl))}
     trials = [study.attempt(Trial(recipe=recipe)) for recipe in recipes.values()]
@@ -89,10 +90,15 @@ def _around(study: Study, trials: Sequence[Trial], speedup: float | None) -> lis
     return found if len(found) <= _MOST_TIMED else [*found[: _MOST_TIMED - 1], min(found, key=study.cost)]
 
 
-def _judge_demand(trial: Trial, demand: Demand) -> None:
+def _judge_demand(trial: Trial, demand: Demand, cut_short: bool) -> None:
     assert trial.built and trial.speed
     gain = trial.speed.speedup
-    if not _is_small(trial, demand):
+    if cut_short and not (_is_small(trial, demand) and gain.low >= (demand.speedup or 0)):
+        trial.verdict = "inconclusive"
+        trial.reason = (
+            "Time ran out before a recipe was found that meets the demand. Give a longer --time-limit."
+        )
+    elif not _is_small(trial, demand):
         trial.verdict = "fail"
         trial.reason = (
             f"No recipe that keeps the model usable is within --max-size. This one's weights take "

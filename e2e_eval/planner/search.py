@@ -49,8 +49,7 @@ def _search(study: Study, base: Base, options: Sequence[Option]) -> Trial:
 
     finalists = find_finalists(study, base, options, reserve, _has_too_little(study))
     forecast.fit_confirmation(study, 0.95 * study.time_left, finalists.in_order[:1])
-    if cap := study.goals[0].cap:
-        study.warnings.append(f"The time limit leaves room to confirm on only {cap:,} samples.")
+    forecast.warn_if_capped(study)
     contender = _confirm(study, finalists)
     if contender and _is_answer(study, contender):
         answer = contender

@@ -58,8 +58,5 @@ class Observer:
     def progress(self, label: str, done: int, total: int) -> None:
         """How far one measurement has come."""
 
-    def no_budget(self) -> None:
-        """From here on a trial's verdict is about its own bound alone."""
-
     def trial(self, trial: Trial) -> None:
         """A trial is new or has changed."""

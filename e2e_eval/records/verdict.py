@@ -38,6 +38,7 @@ class BudgetCheck(Record):
     # lossless recipe's outputs were identical. That claims no bound, so `confidence` is then 0.
     basis: Literal["samples", "groups", "identical"] = "samples"
     group_bound: float | None = None  # `delta_bound` for new groups, where there are enough of them.
+    has_budget: bool = True  # Else the run was given none, and `allowed` is `delta_bound` rounded up.
 
 
 class Speedup(Record):

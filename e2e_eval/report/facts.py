@@ -77,6 +77,8 @@ def was_guarded(run: Run) -> bool:
 def status_of(run: Run) -> str:
     if run.result is None:
         return "UNFINISHED"
+    if run.command == "pareto" and not run.budgets and run.result.verdict == "pass":
+        return "DONE"  # One point of a front: it has a bound, and no budget to pass.
     return (run.result.verdict or "done").upper()
 
 
@@ -101,7 +103,7 @@ def main_metric(run: Run) -> str | None:
 
 def allowed_of(run: Run) -> float | None:
     """The first budget, in the unit of a delta. A relative one depends on the reference's score."""
-    if result_of(run).front and not run.budgets:
+    if searched(run) and not run.budgets:
         return None
     checks = [*result_of(run).budgets, *(check for trial in reversed(run.trials) for check in trial.checks)]
     return next((check.allowed for check in checks if check.metric == main_metric(run)), None)

@@ -29,7 +29,8 @@ def lines(run: Run) -> Iterator[str]:
     for point in facts.result_of(run).front:
         speed = f"{figures.times(point.speedup):>7} {figures.interval(*point.speedup_interval):15}"
         remarks = "".join(f" ({remark})" for remark in _remarks(run, point))
-        yield f"{point.point:>2} {speed} {_quality(point):34} {point.name}{remarks}"
+        size = f"{figures.size(point.weight_bytes):>8}  " if run.objective == "memory" else ""
+        yield f"{point.point:>2} {size}{speed} {_quality(point):34} {point.name}{remarks}"
 
 
 def front_table(run: Run) -> Table:
@@ -50,9 +51,8 @@ def front_table(run: Run) -> Table:
         for point in front
     ]
     change = figures.change_title(front[0].metric) if front else ""
-    note = "A point is beaten where another is better on both the bound and the " + (
-        "size." if run.objective == "memory" else "speed."
-    )
+    better = "smaller" if run.objective == "memory" else "faster"
+    note = f"A lossy point is beaten where a {better} one has a bound that is no higher."
     columns = ["Point", "Recipe", "Speed-up", change, "Weights", "Peak memory"]
     marked = {at for at, point in enumerate(front) if point.trial == run.answer}
     return Table("The front", columns, rows, note, marked)
@@ -61,7 +61,8 @@ def front_table(run: Run) -> Table:
 def _quality(point: FrontPoint) -> str:
     if point.basis == "identical":
         return "identical outputs"
-    return f"{figures.loss(point.metric, point.delta)}, at most {figures.signed(point.delta_bound)}"
+    bound = "may lose" if point.delta < 0 else "at most"
+    return f"{figures.loss(point.metric, point.delta)}, {bound} {figures.signed(point.delta_bound)}"
 
 
 def _remarks(run: Run, point: FrontPoint) -> list[str]:

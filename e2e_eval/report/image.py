@@ -3,6 +3,7 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import matplotlib
@@ -41,7 +42,12 @@ def render_image(runs: Sequence[Run], extension: str) -> bytes:
         title = ": ".join(summary_lines(runs[0])[0]) if len(runs) == 1 else f"{len(runs)} runs"
         figure.suptitle(textwrap.fill(title, 80), x=0.015, ha="left", fontweight="bold", fontsize=11)
         if plot := pareto_plot(runs):
-            _draw(figure.add_subplot(), plot)
+            numbered = sorted((p for p in plot.points if p.number), key=lambda p: p.number or 0)
+            if len(runs) == 1 and numbered and not runs[0].budgets:
+                plot = replace(plot, budgets={})  # That line is the page's slider.
+            _draw(axes := figure.add_subplot(), plot)
+            if len(runs) == 1 and numbered:
+                _draw_key(axes, numbered)
             handles = [
                 Line2D([], [], label=printable(key.text), **_marker(key.shape, key.colour, key.confirmed))
                 for key in plot.legend
@@ -82,6 +88,14 @@ def _draw(axes: Axes, plot: Plot) -> None:
         _draw_point(axes, plot, point)
 
 
+def _draw_key(axes: Axes, numbered: Sequence[Point]) -> None:
+    """In the corner that a front leaves empty."""
+    lines = (f"{point.number}:  {textwrap.shorten(printable(point.recipe), 64)}" for point in numbered)
+    axes.text(
+        0.99, 0.02, "\n".join(lines), transform=axes.transAxes, ha="right", multialignment="left", fontsize=8
+    )
+
+
 def _draw_point(axes: Axes, plot: Plot, point: Point) -> None:
     x, y = plot.cost.clamp(point.cost.value), plot.gain.clamp(point.gain.value)
     if point.collapsed:
@@ -98,6 +112,8 @@ def _draw_point(axes: Axes, plot: Plot, point: Point) -> None:
     axes.plot([x], [y], clip_on=False, markersize=10 if point.is_answer else 6.5, **marker)
     if point.label:
         offset, align = LABEL_PLACES[point.label_side]
+        if point.number and not point.is_answer:  # Neighbours on a front take opposite sides.
+            offset, align = ((5, -11), "left") if point.number % 2 else ((-5, 3), "right")
         axes.annotate(
             point.label,
             (x, y),

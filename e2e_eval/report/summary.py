@@ -106,10 +106,13 @@ def budget_line(check: BudgetCheck, name_verdict: bool = False) -> str:
         seen = f"identical on {check.samples:,} of {check.samples:,}"
         return f"{figures.metric_name(metric)} {before} -> {after}: lossless steps, and {seen}"
     at_least = f"at least {figures.signed(check.delta_lower)}{unit}, " if check.verdict == "fail" else ""
+    budget = f", budget {figures.signed(check.allowed)}{unit}" + (
+        f": {check.verdict}" if name_verdict else ""
+    )
     return (
         f"{figures.metric_name(metric)} {before} -> {after}: {delta}, {at_least}"
-        f"at most {figures.signed(check.delta_bound)}{unit} ({figures.percent(check.confidence)}), "
-        f"budget {figures.signed(check.allowed)}{unit}" + (f": {check.verdict}" if name_verdict else "")
+        f"at most {figures.signed(check.delta_bound)}{unit} ({figures.percent(check.confidence)})"
+        + (budget if check.has_budget else "")
     )
 
 
@@ -117,7 +120,11 @@ def _new_groups(check: BudgetCheck, noun: str) -> str:
     assert check.group_bound is not None
     if check.basis == "groups":
         return f"that bound is for new {noun}s"
-    hint = "" if check.group_bound <= check.allowed else "; --new-groups makes this bound decide"
+    hint = (
+        ""
+        if check.group_bound <= check.allowed or not check.has_budget
+        else "; --new-groups makes this bound decide"
+    )
     return f"for new {noun}s: at most {figures.change(check.metric, check.group_bound)}{hint}"
 
 
@@ -191,6 +198,8 @@ def _speed(run: Run, result: Result) -> Iterator[str]:
             f"p95 {figures.duration(speed.latency_p95)}, "
             f"peak memory {figures.size(speed.peak_memory)}{weights}"
         )
+    elif (most := run.settings.get("--max-size")) and answer and answer.built:
+        yield f"weights {figures.size(answer.built.weight_bytes)}, for a --max-size of {most}"
     if not result.recipe:
         return
     if own := result.own_gain:

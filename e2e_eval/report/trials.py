@@ -20,6 +20,8 @@ def standing(trial: Trial) -> str:
         return "reference"
     if trial.speed and not trial.samples and not trial.verdict:
         return "timed only"
+    if trial.verdict == "pass" and not all(check.has_budget for check in trial.checks):
+        return "bounded"
     return trial.verdict or ("exploratory" if trial.part == "search" else "measured")
 
 
@@ -79,7 +81,7 @@ def _row(run: Run, trial: Trial, names: dict[str, str], metrics: list[str]) -> l
 def trials_csv(runs: Sequence[Run]) -> str:
     """A row a trial, unrounded: rates as fractions, times in seconds, sizes in bytes."""
     rows = [
-        _fields(run, trial, number, index == run.answer)
+        _fields(run, trial, number, index == run.answer and not facts.is_open_front(run))
         for number, run in enumerate(runs, 1)
         for index, trial in enumerate(run.trials)
     ]
@@ -123,6 +125,9 @@ def _fields(run: Run, trial: Trial, number: int, is_answer: bool) -> dict[str, o
         **trial.model_dump(include={"role", "part", "status", "verdict", "reason", "samples", "pass_chance"}),
         **trial.metrics,
     }
+    for point in facts.result_of(run).front:
+        if run.trials[point.trial] is trial:
+            fields |= {"point": point.point, "verdict": trial.verdict if run.budgets else None}
     if speed := trial.speed:
         fields |= speed.model_dump(exclude={"speedup"})
         fields |= {"speedup": speed.speedup.ratio}
@@ -135,6 +140,8 @@ def _fields(run: Run, trial: Trial, number: int, is_answer: bool) -> dict[str, o
             prefix += "_next"
         for name in ("delta", "delta_lower", "delta_bound", "allowed", "confidence"):
             fields[f"{prefix}_{name}"] = getattr(check, name)
+        if not check.has_budget:
+            fields[f"{prefix}_allowed"] = None
     return fields
 
 

@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 import e2e_eval
@@ -28,6 +30,23 @@ def test_any_point_of_a_front_is_reported_and_exported(in_process, tmp_path):
     chosen = run.at_point(last.point)
     assert chosen.result.recipe == chosen.answer_recipe.as_list() == last.recipe
     assert chosen.result.budgets[0].delta_bound == last.delta_bound
+    (status, _), *rows = summary_lines(chosen)
+    assert status != "PASS" and not any(", budget" in text for _, text in rows)
+    with (tmp_path / "run" / "private" / "trials.csv").open() as file:
+        points = [row for row in csv.DictReader(file) if row["point"]]
+    assert len(points) == len(result.front)
+    assert not any(row["verdict"] or row["accuracy_allowed"] for row in points)
+
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    (page,) = e2e_eval.report(moved, formats=["md"])
+    assert f"export {moved} --point" in page.read_text()
+
+
+def test_a_front_with_no_point_within_the_budget_does_not_exit_as_a_success(in_process, tmp_path):
+    space = written(tmp_path / "space.yaml", only=["drop-layers"])
+    options = job(tmp_path, data=sentences(tmp_path / "few.csv", 60, labelled=False), space=space)
+    result = e2e_eval.pareto(**options | {"max_accuracy_drop": "0.1%"}, objective="memory", points=2)
+    assert result.front and result.verdict in ("inconclusive", "fail")
 
 
 @pytest.mark.parametrize("size", ["200", "big", "-3MB"])

@@ -81,6 +81,14 @@ def test_the_safest_recipe_that_meets_a_demand(demand, verdict, wanted):
     assert bool(answer.reason) == (verdict == "fail")
 
 
+@pytest.mark.parametrize("demand", [Demand(speedup=3), Demand(size=60_000_000)])
+def test_a_demand_that_there_was_no_time_to_meet_is_not_called_impossible(demand):
+    study = unbudgeted(deadline=5)
+    answer = best_quality(study, study.bench.options(), demand)
+    assert answer.verdict == "inconclusive" and "--time-limit" in answer.reason
+    assert any("room to confirm on only" in warning for warning in study.warnings)
+
+
 def test_a_demand_does_not_excuse_a_budget():
     study = study_of(STEPS, limit=0.01)
     answer = best_quality(study, study.bench.options(), Demand(speedup=4))
