@@ -84,7 +84,7 @@ def fronts() -> Iterator[tuple[str, list[Case]]]:
     yield "perplexity, lognormal", [perplexity_case("lognormal", each, 300) for each in SHARES]
 
 
-def timing_by_length(by_length: bool, draws: int, timed: int = 64) -> tuple[float, float]:
+def timing_by_length(by_length: bool, draws: int, timed: int = 96) -> tuple[float, float]:
     """How often the interval holds the whole dataset's speed-up, and its median half-width.
 
     The reference pays for a whole window and the variant for the clip, as under `trim-audio`. Each request

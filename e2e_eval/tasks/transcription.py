@@ -53,7 +53,7 @@ class Transcription(Task["Transcriber"]):
         divergence=8,
         first_round=32,
         quick_timing=6,
-        headline=64,
+        headline=96,
         export_check=8,
         drafted_cost=0.6,
     )
