@@ -17,6 +17,7 @@ _SHARE_TO_SCREEN = 0.65  # Of the time that the confirmation leaves.
 _USUAL_KL = 0.2  # Of the most that a budget could bear: where a race begins.
 _SECONDS_FOR_LONG_SHOTS = 60.0
 _CHEAP_SECONDS = 30.0  # For one more finalist.
+_ROOM_FOR_A_NET = 2.0  # In finalists: it is raced too, and is slower than the one that it backs.
 _MOST_FINALISTS = 5
 _GAIN_WORTH_A_SECOND = 0.0003  # Of confirming: a long shot that takes 100 s must promise 3%.
 _ALWAYS_WORTH_IT = 0.08
@@ -62,7 +63,9 @@ def find_finalists(
     net = race.safety_net(ladder, [rung.kl for rung in rungs], chain[0])
     if net is None or (one_more > _CHEAP_SECONDS and _can_pass_on(study, FALLBACK_SHARE)):
         return Finalists(chain, net, boldest)
-    # Confirming it first costs time, and none of the 5%.
+    # Confirming it first costs time, and none of the 5%. It must not take the bolder one's time.
+    if study.time_left < reserve + _ROOM_FOR_A_NET * one_more:
+        return Finalists(chain, boldest=boldest)
     first = race.enter(net)
     safe = chance_of(first) >= min(chance_of(chain[0]), LIKELY)
     return Finalists([first, *chain] if safe else chain, boldest=boldest)
