@@ -119,7 +119,7 @@ def test_pairs_are_recognised_and_the_key_ignores_the_label(write):
         ("a.csv", "Tekst,Ocena\ngood film,1\nreview,0\nbad film,0\n", "no column of text.*--input-column"),
         ("a.csv", "text,label,Label\na,0,1\n", "2 columns named 'label'"),
         ("a.csv", "text\nこんにちは。\n".encode("shift_jis"), "not a text file in Unicode.*--encoding"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         ("a.zip", b"PK", "Unpack it"),
         ("a.csv", b"PK\x03\x04\0\0\0\0", "a.csv:1.*NUL"),
         ("a.csv", "text\nsome words\0\n", "a.csv:2.*NUL"),
