@@ -89,6 +89,11 @@ def takes_further_steps(recipe: Recipe) -> bool:
     return not any(_registry_of(spec) is SOURCES for spec in recipe.steps)
 
 
+def keeps_no_answers(recipe: Recipe) -> bool:
+    """Users' code and servers may remember an input, and would then time too fast on its second turn."""
+    return takes_further_steps(recipe) and not runs_users_code(recipe)
+
+
 def guarded_source(recipe: Recipe) -> Recipe:
     """A built-in source with the model's safeguards, if it can take them. Any other recipe stays as it is."""
     if len(recipe.steps) != 1 or not SOURCES.is_built_in(recipe.steps[0].step):

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from e2e_eval.applying.parse import is_remote, keeps_no_answers
 from e2e_eval.bench.pool import BUILT_IN, UNMODIFIED, Slot, WorkerPool
 from e2e_eval.bench.timeouts import Timeouts
 from e2e_eval.bench.timing import MOST_BLOCKS, interleave
-from e2e_eval.bench.turn import Turn
+from e2e_eval.bench.turn import Turn, in_batches
 from e2e_eval.errors import VariantFailure
 from e2e_eval.records.bench import Observer
-from e2e_eval.records.recipe import Recipe
+from e2e_eval.records.recipe import REFERENCE, Recipe
 from e2e_eval.records.sample import Sample
 from e2e_eval.records.setup import ModelInfo
 from e2e_eval.records.trial import Timing
@@ -77,15 +78,40 @@ class Timer:
                 failure.side = side
                 raise
 
-        size = self.model.workload.batch_size
+        def rehearse(side: int) -> None:
+            """cuDNN plans attention and convolutions once for each shape, which a warm server has done."""
+            if self.model.remote or is_remote(recipes[side]):
+                return
+            for batch in _one_of_each_shape(in_batches(samples, size)):
+                if keeps_no_answers(recipes[side]):
+                    take_turn(side, batch)
+                else:  # The plans belong to the process, so the unmodified model can make them.
+                    slots[side].session(self.timeouts.to_run(REFERENCE, batch)).take_turn(REFERENCE, batch)
+
+        size, on_gpu = self.model.workload.batch_size, self.model.workload.device != "cpu"
         warm_on = self.pool.calibration[0] if self.pool.calibration else samples
-        if self.model.workload.device != "cpu" and samples[0].seconds:
-            # cuDNN plans attention for each new length, once: the longest clips take `generate` through them.
+        if on_gpu and not apart and samples[0].seconds:
+            # Cheaper than a rehearsal: the longest clips take `generate` through most lengths.
             warm_on = sorted(
                 [*warm_on, *samples], key=lambda sample: -len(sample.target or "") or -(sample.seconds or 0)
             )
         warmup = [warm_on[index % len(warm_on)] for index in range((2 if apart else 1) * size)]
         blocks = MOST_BLOCKS if apart else _QUICK_BLOCKS
         return interleave(
-            recipes, take_turn, samples, warmup, size, self.model.hardware, self.observer, blocks, unload
+            recipes,
+            take_turn,
+            samples,
+            warmup,
+            size,
+            self.model.hardware,
+            self.observer,
+            blocks,
+            unload,
+            rehearse if on_gpu and apart else None,
         )
+
+
+def _one_of_each_shape(batches: Sequence[Sequence[Sample]]) -> list[Sequence[Sample]]:
+    """Only a window's shape is known before it runs."""
+    by_shape = {tuple(len(sample.tokens) or sample.key for sample in batch): batch for batch in batches}
+    return list(by_shape.values())

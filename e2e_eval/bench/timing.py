@@ -65,10 +65,12 @@ def interleave(
     observer: Observer,
     most_blocks: int = MOST_BLOCKS,
     unload: Callable[[int], None] | None = None,
+    rehearse: Callable[[int], None] | None = None,
 ) -> Timing:
     """A B, B A, A B, ...: every side sees every input once.
 
     With `unload`, the sides do not fit together: each does every block, and is unloaded before the next.
+    `rehearse` readies a side before its warm-up.
     """
     sides = range(len(recipes))
     blocks = in_batches(samples, batch_size * math.ceil(len(samples) / batch_size / most_blocks))
@@ -77,6 +79,9 @@ def interleave(
     warmups: list[float] = []
     loads = [0.0] * len(blocks)
     for done, group in enumerate(groups):
+        if rehearse:
+            for side in group:
+                rehearse(side)
         warmups += [sum(take_turn(side, warmup).latencies) for side in group]
         load = OtherLoad()
         for index, block in enumerate(blocks):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from e2e_eval.applying.parse import runs_users_code, takes_further_steps
+from e2e_eval.applying.parse import keeps_no_answers
 from e2e_eval.errors import VariantFailure
 from e2e_eval.planner.study import Study
 from e2e_eval.records.recipe import REFERENCE, Recipe
@@ -43,6 +43,8 @@ def headline_samples(
     wanted = float(study.sizes.headline)
     if study.reference_seconds:
         a_sample = study.reference_seconds + (sides - 1) * study.lossless_seconds
+        if study.run.model.workload.device != "cpu":
+            a_sample *= 2  # Each is rehearsed first.
         room = (study.time_left - reserve - sides * START_SECONDS) / a_sample
         wanted = min(max(wanted, _HEADLINE_SECONDS / study.reference_seconds), _MOST_TIMED, room)
     return for_timing(study, max(round(wanted), fewest_timed(study)), 0, 0, study.parts.confirmation)
@@ -62,7 +64,7 @@ def time_headline(study: Study, *trials: Trial | None, reserve: float = 0) -> No
                 sides.append(trial.recipe)
         quick = bool(given) and all(trial.verdict == "fail" for trial in given)
         samples = headline_samples(study, quick, len(sides), reserve)
-        if not quick and all(map(_keeps_no_answers, sides)):
+        if not quick and all(map(keeps_no_answers, sides)):
             samples = _enough_batches(study, samples)
         try:
             study.run.timing = study.bench.time(sides, samples, fresh=True)
@@ -75,11 +77,6 @@ def time_headline(study: Study, *trials: Trial | None, reserve: float = 0) -> No
                     trial.status, trial.verdict, trial.reason = "failed", "fail", str(failure)
             if study.lossless == sides[failure.side]:
                 _give_up_lossless(study, failure)
-
-
-def _keeps_no_answers(recipe: Recipe) -> bool:
-    """Users' code and servers may remember an input, and would then time too fast on its second turn."""
-    return takes_further_steps(recipe) and not runs_users_code(recipe)
 
 
 def _enough_batches(study: Study, samples: Sequence[Sample]) -> Sequence[Sample]:
