@@ -1,5 +1,6 @@
 """What a user would pick instead, each used as its own docs advise, and dressed as a step for the bench."""
 
+import os
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -58,6 +59,26 @@ class FasterWhisper(Peer):
         return Applied(["model"])
 
 
+class OpenVinoWhisper(Peer):
+    """OpenVINO GenAI's pipeline, greedy, on what `optimum-cli export openvino --weight-format int8` wrote."""
+
+    folder: str
+
+    def apply(self, variant: Any, context: Context) -> Applied:
+        os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+        import openvino_genai
+
+        threads = variant.workload.threads
+        pipeline = openvino_genai.WhisperPipeline(self.folder, "CPU", INFERENCE_NUM_THREADS=threads)
+        settings = {"language": f"<|{variant.workload.language}|>", "task": "transcribe"}
+
+        def transcribe(clips: Sequence[np.ndarray]) -> list[Transcript]:
+            return [Transcript(pipeline.generate(clip, **settings).texts[0]) for clip in clips]
+
+        variant.transcribe = transcribe
+        return Applied(["model"])
+
+
 class OnnxRuntimeInt8(Peer):
     """A BERT-like encoder: exported with eager attention, fused by its optimizer, then dynamic int8."""
 
@@ -83,8 +104,10 @@ class OnnxRuntimeInt8(Peer):
             options.intra_op_num_threads = variant.workload.threads
             session = onnxruntime.InferenceSession(small, options, providers=["CPUExecutionProvider"])
 
+        names = [each.name for each in session.get_inputs()]  # The exporter drops those that nothing reads.
+
         def engine(**inputs: torch.Tensor) -> torch.Tensor:
-            return torch.from_numpy(session.run(None, {name: inputs[name].numpy() for name in example})[0])
+            return torch.from_numpy(session.run(None, {name: inputs[name].numpy() for name in names})[0])
 
         variant.engine, variant.torch_threads = engine, 1
         return Applied(["model"], note=note)

@@ -1,8 +1,9 @@
 """Time a search's winner beside the unmodified model and its peers, interleaved on the same samples.
 
-    python -m benchmarks.peers RUN [--batch-size 8] [--samples 96]
+    python -m benchmarks.peers RUN [--batch-size 8] [--samples 96] [--openvino FOLDER]
 
-Needs the `benchmarks` extra. The samples come from the part that confirmed the winner.
+Needs the `benchmarks` extra, and `gguf` for a language model.
+The samples come from the part that confirmed the winner.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.floor import floor
 from e2e_eval.commands.job import open_job
 from e2e_eval.commands.settings import Settings
-from e2e_eval.records.recipe import REFERENCE, Recipe
+from e2e_eval.records.recipe import REFERENCE, Recipe, StepSpec
 from e2e_eval.records.run import Run
 from e2e_eval.stats.metrics import aggregate
 from e2e_eval.stats.speed import speed_of
@@ -20,6 +21,7 @@ from e2e_eval.stats.speed import speed_of
 _STEPS = Path(__file__).with_name("peer_steps.py")
 PEERS = {
     "whisper": ["FasterWhisper", "BitsAndBytesNf4"],
+    "causal-lm": ["LlamaCppQ8"],
     "text-classifier": ["OnnxRuntimeInt8", "BitsAndBytesNf4"],
     "embedder": ["SentenceTransformersInt8", "OnnxRuntimeInt8"],
     "cross-encoder": ["SentenceTransformersInt8", "OnnxRuntimeInt8"],
@@ -29,15 +31,27 @@ PEERS = {
 _FLOOR_SAMPLES = 8
 
 
+def peer_recipe(name: str) -> Recipe:
+    if name == "LlamaCppQ8":  # Rounded to nearest, as `llama-quantize` does, and run by llama.cpp's library.
+        return Recipe.of("int8", "llama-cpp")
+    return Recipe.of(f"{_STEPS}:{name}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--batch-size", type=int, default=1)
     parser.add_argument("--samples", type=int, default=96)
     parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
+    parser.add_argument("--openvino", help="the Whisper model as optimum-intel converts it")
     arguments = parser.parse_args()
     run = Run.open(arguments.run)
-    peers = [name for name in PEERS.get(run.model.kind, ["BitsAndBytesNf4"]) if name not in arguments.without]
+    names = PEERS.get(run.model.kind, ["BitsAndBytesNf4"])
+    peers = {name: peer_recipe(name) for name in names if name not in arguments.without}
+    if arguments.openvino:
+        peers["OpenVinoWhisper"] = Recipe.of(
+            StepSpec.of(f"{_STEPS}:OpenVinoWhisper", folder=arguments.openvino)
+        )
     workload = run.model.workload.model_dump() | {"batch_size": arguments.batch_size}
     with TemporaryDirectory() as folder:
         settings = Settings(
@@ -53,8 +67,7 @@ def main() -> None:
             by_id = {sample.id: sample for sample in job.study.parts.confirmation}
             job.bench.calibrate_on([by_id[name] for name in run.calibration])
             samples = [by_id[outcome.id] for outcome in run.trials[run.answer].outcomes[: arguments.samples]]
-            sides = {"unmodified": REFERENCE, "winner": run.answer_recipe}
-            sides |= {name: Recipe.of(f"{_STEPS}:{name}") for name in peers}
+            sides = {"unmodified": REFERENCE, "winner": run.answer_recipe, **peers}
             timing = job.bench.time(list(sides.values()), samples, fresh=True)
             first = max(_FLOOR_SAMPLES, arguments.batch_size)
             least, rates = job.bench.call(run.answer_recipe, None, floor, run.answer_recipe, samples[:first])
