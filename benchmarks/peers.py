@@ -3,7 +3,7 @@
     python -m benchmarks.peers RUN [--batch-size 8] [--samples 96] [--openvino FOLDER]
 
 Needs the `benchmarks` extra, and `gguf` for a language model.
-The samples come from the part that confirmed the winner.
+The samples come from the part that confirmed the winner, and stand for its lengths.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from e2e_eval.records.recipe import REFERENCE, Recipe, StepSpec
 from e2e_eval.records.run import Run
 from e2e_eval.stats.metrics import aggregate
 from e2e_eval.stats.speed import speed_of
+from e2e_eval.stats.strata import to_time
 
 _STEPS = Path(__file__).with_name("peer_steps.py")
 PEERS = {
@@ -66,7 +67,8 @@ def main() -> None:
         with open_job("eval", settings, {}, None) as job:
             by_id = {sample.id: sample for sample in job.study.parts.confirmation}
             job.bench.calibrate_on([by_id[name] for name in run.calibration])
-            samples = [by_id[outcome.id] for outcome in run.trials[run.answer].outcomes[: arguments.samples]]
+            confirmed = [by_id[outcome.id] for outcome in run.trials[run.answer].outcomes]
+            samples = to_time(confirmed, arguments.samples, arguments.batch_size)
             sides = {"unmodified": REFERENCE, "winner": run.answer_recipe, **peers}
             timing = job.bench.time(list(sides.values()), samples, fresh=True)
             first = max(_FLOOR_SAMPLES, arguments.batch_size)

@@ -27,7 +27,7 @@ class CausalVariant(LanguageModel):
     architectures = ("ForCausalLM", "LMHeadModel", "Gemma3ForConditionalGeneration")
     auto_model = "AutoModelForCausalLM"
     capabilities = ("scores text", "generates", "responds")
-    rescored_logits = 64  # A text's likelihood depends on more than the best token.
+    rescored_logits = 256  # A text's likelihood depends on more than the best token.
 
     def write(self, prompts: Rows, answers: Sequence[Answer], adjust: Adjust | None = None) -> None:
         if self.stepper is None:

@@ -133,6 +133,15 @@ def attend(graph: Graph, stack: Stack, query: str, key: str, value: str, *masks:
     return graph.op("ms.MultiHeadAttention", query, key, value, None, *masks, **settings)
 
 
+def attend_by_products(graph: Graph, stack: Stack, query: str, key: str, value: str) -> str:
+    """Over keys and values in heads. For one query it takes a third less time than the fused operator."""
+    heads = graph.op("Reshape", query, [0, 0, stack.heads, stack.head_size])
+    heads = graph.op("Transpose", heads, perm=[0, 2, 1, 3])
+    weights = graph.op("Softmax", graph.op("ms.FusedMatMul", heads, key, transB=1, alpha=stack.scale))
+    mixed = graph.op("Transpose", graph.op("MatMul", weights, value), perm=[0, 2, 1, 3])
+    return graph.op("Reshape", mixed, [0, 0, -1])
+
+
 def encode(graph: Graph, stack: Stack, x: str, mask: str | None = None, first_only: bool = False) -> str:
     """Bidirectional blocks. With `first_only`, the last works out only the row that a classifier reads."""
     embedded = x

@@ -9,6 +9,7 @@ import torch
 
 from e2e_eval.engines.onnx.blocks import (
     attend,
+    attend_by_products,
     feed_forward,
     normalize,
     project,
@@ -163,7 +164,11 @@ class _Writer:
 
         def branch(norm: Any) -> str:
             (query,) = project(graph, x, cross.inputs[:1], norm)
-            return project(graph, attend(graph, stack, query, key, value, self.cross_mask), [cross.output])[0]
+            if self.cross_mask:
+                mixed = attend(graph, stack, query, key, value, self.cross_mask)
+            else:
+                mixed = attend_by_products(graph, stack, query, key, value)
+            return project(graph, mixed, [cross.output])[0]
 
         return residual(graph, stack, x, cross, branch)
 
