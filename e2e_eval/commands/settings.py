@@ -88,7 +88,9 @@ class Settings:
     rerank: int | None = option(None, "Documents that a cross-encoder scores for a query: 20.", least=2)
     abstain: bool | None = option(None, "Let a reader give no answer. Default: if the data has such cases.")
 
-    limit: int | None = option(None, "Keep the first N samples, before any draw.", least=1)
+    limit: int | None = option(
+        None, "Keep the first N rows or files. To shorten a text, see --max-tokens.", least=1
+    )
     split: str | None = option(None, "Of a dataset that has several.")
     skip_bad: bool = option(False, "Go on without the rows that cannot be read, and count them.")
     input_column: str | None = option(None, "The audio, image or text.")

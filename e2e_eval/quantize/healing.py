@@ -102,7 +102,7 @@ class Healing:
         if len(first) < HELD_OUT:
             raise StepUnavailable(
                 f"heal needs {HELD_OUT} batches of calibration samples, and has {len(first)}. "
-                "Give more data, or a smaller --batch-size."
+                f"A tenth of the data calibrates, so give {10 * HELD_OUT} batches or more."
             )
         return first, calls
 

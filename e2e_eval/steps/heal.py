@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
@@ -12,6 +13,8 @@ from e2e_eval.steps.drop_layers import DropLayers
 
 if TYPE_CHECKING:
     from e2e_eval.models.variant import Variant
+
+_FEWEST_TOKENS = 4000  # A fit has thousands of inputs, and with fewer rows it learns the text.
 
 
 class Heal(Step):
@@ -30,15 +33,25 @@ class Heal(Step):
 
         if not variant.kept_layers:
             raise StepUnavailable("heal mends what drop-layers took. Put drop-layers before it.")
+        if self.distill_seconds and self.distill_steps is not None:
+            raise StepUnavailable("heal takes distill_seconds or distill_steps. Leave one of them out.")
         healing = Healing(variant, context.calibration)
         changed = healing.fit()
         steps = self.distill_steps or 0
-        if self.distill_seconds and self.distill_steps is None:
+        if self.distill_seconds:
             steps = healing.steps_within(self.distill_seconds)
         if steps:
             changed = sorted({*changed, *healing.distill(steps)})
         skipped = {} if changed else {"model": "no fit helped on samples that it had not seen"}
-        return Applied(changed, skipped, resolved=[Heal(distill_steps=steps or None)])
+        applied = Applied(changed, skipped, resolved=[Heal(distill_steps=steps or None)])
+        tokens = sum(len(sample.tokens) for sample in context.calibration.samples)
+        if 0 < tokens < _FEWEST_TOKENS:
+            warning = (
+                f"heal was fitted on only {tokens:,} tokens, and may do harm on other text. "
+                "Give more data, or a longer --window."
+            )
+            return replace(applied, warning=warning)
+        return applied
 
     @classmethod
     def short_name(cls, steps: Sequence[Self]) -> str:

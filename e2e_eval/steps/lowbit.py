@@ -89,6 +89,10 @@ class LowBit(LayerStep):
         from e2e_eval.models.smoke_test import smoke_test
         from e2e_eval.runtime.structure import matrix_layers, patch_of
 
+        if self.backend in ("cuda", CUDA_INT8) and variant.device.type != "cuda":
+            raise StepUnavailable(
+                f"{self.name}'s back end {self.backend} needs an NVIDIA card. Use `backend: auto`."
+            )
         layers = matrix_layers(variant.model)
         unnamed = [  # Other convolutions gain too seldom to be converted unless they are named.
             name

@@ -1,9 +1,13 @@
 import pytest
 import torch
 
+import e2e_eval
+from e2e_eval.bench.session import Session
+from e2e_eval.deploy.save import save
 from e2e_eval.errors import StepUnavailable
 from e2e_eval.quantize.calibration import Calibration
 from e2e_eval.records.sample import Sample
+from e2e_eval.records.setup import Setup, Workload
 from e2e_eval.tasks.perplexity import Perplexity
 from tests import tiny
 from tests.steps.probing import built, input_for, logits
@@ -57,3 +61,33 @@ def test_it_needs_dropped_layers_and_enough_samples():
         built(reference, "heal")
     with pytest.raises(StepUnavailable, match="needs 4 batches"):
         built(reference, DROP, "heal")
+    with pytest.raises(StepUnavailable, match="Leave one of them out"):
+        built(reference, DROP, {"step": "heal", "distill_seconds": 5, "distill_steps": 5})
+
+
+def test_a_fit_on_little_text_warns():
+    reference = tiny.reference("llama")
+    calibration = calibrated(reference)
+    few = Calibration(reference, calibration.task, calibration.samples[:40])
+    assert "may do harm on other text" in " ".join(
+        built(reference, DROP, "heal", calibration=few)[1].warnings
+    )
+
+
+def test_the_cache_keeps_the_fits_for_other_dropped_layers_apart():
+    reference, other = tiny.reference("llama"), {"step": "drop-layers", "layers": [2]}
+    built(reference, DROP, "heal", calibration=calibrated(reference, "key"))
+    cached, _ = built(reference, other, "heal", calibration=calibrated(reference, "key"))
+    assert torch.equal(
+        logits(cached), logits(built(reference, other, "heal", calibration=calibrated(reference))[0])
+    )
+
+
+def test_an_export_has_the_healed_weights(tmp_path):
+    session = Session(Setup(model=str(tiny.folder("llama")), workload=Workload(device="cpu", threads=1)))
+    reference = session.reference
+    healed, made = built(reference, DROP, "heal", calibration=calibrated(reference))
+    save(calibrated(reference), made.recipe, tmp_path, session.describe())
+    found = logits(e2e_eval.load(tmp_path))
+    assert torch.allclose(found, logits(healed), atol=1e-5)
+    assert not torch.allclose(found, logits(built(reference, DROP)[0]), atol=1e-3)

@@ -157,3 +157,9 @@ def test_cached_calibrated_weights_do_not_stand_for_weights_that_a_step_changed(
         for calibration in (cached, calibration_of(reference))
     )
     assert torch.equal(found.codes, expected.codes)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "cuda-int8"])
+def test_a_cards_back_end_on_a_processor_says_that_it_needs_a_card(backend):
+    with pytest.raises(StepUnavailable, match=f"{backend} needs an NVIDIA card"):
+        built(tiny.reference("llama"), {"step": "int8", "backend": backend})
