@@ -69,9 +69,8 @@ def test_a_fit_on_little_text_warns():
     reference = tiny.reference("llama")
     calibration = calibrated(reference)
     few = Calibration(reference, calibration.task, calibration.samples[:40])
-    assert "may do harm on other text" in " ".join(
-        built(reference, DROP, "heal", calibration=few)[1].warnings
-    )
+    _, result = built(reference, DROP, "heal", calibration=few)
+    assert "may do harm on other text" in " ".join(result.notes)
 
 
 def test_the_cache_keeps_the_fits_for_other_dropped_layers_apart():
