@@ -288,4 +288,4 @@ def _recipe(run: Run) -> str:
         return short_name(recipe) if facts.searched(run) else recipe.label()
     if facts.is_open_front(run):
         return "any point of the front: export it with --point N"
-    return "none: keep the reference" if run.command == "search" else "none: the unmodified model"
+    return "none: keep the reference" if run.command == "search" else "none: the model as given"
