@@ -1,12 +1,11 @@
 """onnxruntime's low-bit matrix products."""
 
-from functools import cache
-
 import numpy as np
 import torch
 
 from e2e_eval.kernels.onnx_graph import Graph
 from e2e_eval.kernels.quantize import Scheme
+from e2e_eval.portable.session import products_overflow as products_overflow
 
 _INT8_ARITHMETIC = 4  # MatMulNBits' `accuracy_level`.
 _MIDDLE = np.uint8(128)
@@ -35,15 +34,3 @@ def matmul(
     return graph.op(
         "ms.MatMulNBits", x, blocks, scales, None, None, bias, **shape, accuracy_level=_INT8_ARITHMETIC
     )
-
-
-@cache
-def products_overflow() -> bool:
-    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, and full-range weights saturate them."""
-    width, graph = 64, Graph()
-    codes, scales = torch.full((width, width), 127, dtype=torch.int8), torch.ones(width, 1)
-    graph.output(
-        "y", matmul(graph, graph.input("x", [8, width]), Scheme(8, "tensor"), width, codes, scales, None)
-    )
-    (found,) = graph.session(1).run(None, {"x": np.ones((8, width), np.float32)})
-    return not np.allclose(found, 127 * width, rtol=0.01)

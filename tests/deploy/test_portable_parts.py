@@ -15,7 +15,7 @@ from e2e_eval.models.served import Request
 from e2e_eval.portable.language.options import CallOptions
 from e2e_eval.portable.language.sampling import chances, numpy_adjust
 from e2e_eval.portable.language.template import ChatTemplate
-from e2e_eval.portable.session import Session
+from e2e_eval.portable.session import Session, products_overflow
 from tests import tiny
 
 
@@ -90,14 +90,18 @@ def test_chat_templates(content, goes_on):
 
 @pytest.mark.vnni
 @pytest.mark.parametrize("activations", ["tensor", "token"])
-def test_weights_that_were_measured_with_vnni_do_not_overflow_without_it(activations, tmp_path):
+def test_slower_products_are_taken_only_where_the_fast_ones_overflow(activations, tmp_path):
     graph, codes = Graph(), torch.full((64, 64), 127, dtype=torch.int8)
     x = graph.input("x", [8, 64])
     graph.output("y", matmul(graph, x, Scheme(8, activations), 64, codes, torch.ones(64, 1), None))
     with keeping_graphs(tmp_path):
         path = graph.session(1).path
-    (found,) = Session(path, 1, exact=True).run(None, {"x": np.ones((8, 64), np.float32)})
-    np.testing.assert_allclose(found, 127 * 64, rtol=0.01)
+    careful, ones = Session(path, 1, exact=True), {"x": np.ones((8, 64), np.float32)}
+    np.testing.assert_allclose(careful.run(None, ones)[0], 127 * 64, rtol=0.01)
+
+    overflows = not np.allclose(Session(path, 1).run(None, ones)[0], 127 * 64, rtol=0.01)
+    is_slowed = careful.get_session_options().get_session_config_entry("session.x64quantprecision") == "1"
+    assert products_overflow() == overflows == is_slowed
 
 
 def test_a_template_that_writes_the_date_is_measured_on_one_day():
