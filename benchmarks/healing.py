@@ -7,25 +7,11 @@ import argparse
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import torch
-import torch.nn.functional as F
-
+from benchmarks.plain_perplexity import perplexity
 from e2e_eval.commands.job import open_job
 from e2e_eval.commands.settings import Settings
 from e2e_eval.records.recipe import REFERENCE, Recipe, StepSpec
-
-_WINDOWS, _TOKENS = 4, 512
-
-
-def perplexity(session: Any, recipe: Recipe, text: str) -> float:
-    """Runs in a worker."""
-    variant = session.variant(recipe)
-    tokens = torch.tensor(variant.processor(text).input_ids[: _WINDOWS * _TOKENS]).view(_WINDOWS, _TOKENS)
-    with variant.running():
-        losses = [F.cross_entropy(variant.logits(row[None])[0, :-1], row[1:]) for row in tokens]
-    return float(torch.stack(losses).mean().exp())
 
 
 def main() -> None:
@@ -40,7 +26,7 @@ def main() -> None:
     recipes = [REFERENCE, Recipe.of(drop), Recipe.of(drop, "heal")]
     if arguments.distill_seconds:
         recipes.append(Recipe.of(drop, StepSpec.of("heal", distill_seconds=arguments.distill_seconds)))
-    text = arguments.test.read_text(encoding="utf-8")[: 10 * _WINDOWS * _TOKENS]
+    text = arguments.test.read_text(encoding="utf-8")
     with TemporaryDirectory() as folder:
         settings = Settings(arguments.model, arguments.calibration, out=folder)
         with open_job("eval", settings, {}, None) as job:
