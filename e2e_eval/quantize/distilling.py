@@ -13,7 +13,8 @@ from e2e_eval.records.sample import Sample
 from e2e_eval.runtime.structure import linear_layers
 
 HELD_OUT = 4  # One batch in so many only checks.
-_LEARNING_RATE = 0.002  # Times a weight matrix's own size.
+_LEARNING_RATE = 0.0003  # Times a weight matrix's own size. Three times this harms a real model.
+_WARM_UP_STEPS = 4  # Adam's first steps move every weight by the whole rate.
 _CHECKING_SHARE = 0.5  # Of a step's time, at most.
 
 
@@ -57,7 +58,9 @@ def distilled(variant: Variant, calibration: Calibration, steps: int) -> Tensors
         {"params": [w], "lr": _LEARNING_RATE * float(w.detach().std())} for w in student.weights.values()
     ]
     optimizer = torch.optim.Adam(groups)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda done: min((done + 1) / _WARM_UP_STEPS, 1) * (1 - done / steps)
+    )
     least, best = student.total_loss(held), {}
     for step in range(1, steps + 1):
         student.loss(training[step % len(training)]).backward()

@@ -40,18 +40,20 @@ class Heal(Step):
         steps = self.distill_steps or 0
         if self.distill_seconds:
             steps = healing.steps_within(self.distill_seconds)
-        if steps:
-            changed = sorted({*changed, *healing.distill(steps)})
+        trained = healing.distill(steps) if steps else []
+        changed = sorted({*changed, *trained}) if trained else changed
         skipped = {} if changed else {"model": "no fit helped on samples that it had not seen"}
         applied = Applied(changed, skipped, resolved=[Heal(distill_steps=steps or None)])
+        warnings = []
         tokens = sum(len(sample.tokens) for sample in context.calibration.samples)
         if 0 < tokens < _FEWEST_TOKENS:
-            warning = (
+            warnings.append(
                 f"heal was fitted on only {tokens:,} tokens, and may do harm on other text. "
                 "Give more data, or a longer --window."
             )
-            return replace(applied, warning=warning)
-        return applied
+        if (steps or self.distill_seconds) and not trained:
+            warnings.append(f"heal trained for {steps} steps. That did not help, so it is left out.")
+        return replace(applied, warning=" ".join(warnings)) if warnings else applied
 
     @classmethod
     def short_name(cls, steps: Sequence[Self]) -> str:

@@ -73,6 +73,16 @@ def test_a_fit_on_little_text_warns():
     assert "may do harm on other text" in " ".join(result.notes)
 
 
+def test_training_that_does_harm_is_left_out_and_said(monkeypatch):
+    monkeypatch.setattr("e2e_eval.quantize.distilling._LEARNING_RATE", 10.0)
+    reference = tiny.reference("llama")
+    fitted, _ = built(reference, DROP, "heal", calibration=calibrated(reference))
+    training = {"step": "heal", "distill_steps": 4}
+    trained, result = built(reference, DROP, training, calibration=calibrated(reference))
+    assert torch.equal(logits(trained), logits(fitted))
+    assert "That did not help" in " ".join(result.notes)
+
+
 def test_the_cache_keeps_the_fits_for_other_dropped_layers_apart():
     reference, other = tiny.reference("llama"), {"step": "drop-layers", "layers": [2]}
     built(reference, DROP, "heal", calibration=calibrated(reference, "key"))
