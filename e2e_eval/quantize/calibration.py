@@ -152,17 +152,14 @@ class Calibration:
 
             return hook
 
-        summaries, hooks = {}, []
+        # A copy, since a task may run the reference too, to decode the tokens that it then forces.
+        watched, summaries = self.model.clone(), {}
         for name, layer in layers.items():
             zeros = torch.zeros(weight_of(layer).shape[1], device=weight_of(layer).device)
             summaries[name] = LayerInputs(zeros, zeros, torch.diag(zeros) if covariance else None)
-            hooks.append(layer.register_forward_pre_hook(watch(summaries[name])))
-        try:
-            for _ in self.logits(self.model):
-                pass
-        finally:
-            for handle in hooks:
-                handle.remove()
+            watched.model.get_submodule(name).register_forward_pre_hook(watch(summaries[name]))
+        for _ in self.logits(watched):
+            pass
         return summaries
 
 
