@@ -25,7 +25,7 @@ def profiled(reference):
 
 
 @pytest.mark.parametrize(
-    ("family", "head", "rescored"), [("llama", "lm_head", 64), ("whisper", "proj_out", 8)]
+    ("family", "head", "rescored"), [("llama", "lm_head", 256), ("whisper", "proj_out", 8)]
 )
 def test_each_layer_is_on_one_axis_whose_most_precise_option_comes_first(family, head, rescored):
     reference = tiny.reference(family)
