@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from huggingface_hub import try_to_load_from_cache
 
 from e2e_eval.bench.timing import interleave
-from e2e_eval.commands.export import calibrate_as, export, opened, score, stored_outcomes
+from e2e_eval.commands.export import as_scored, calibrate_as, export, opened, score, stored_outcomes
 from e2e_eval.commands.run_data import pick, read_again
 from e2e_eval.records.bench import Observer
 from e2e_eval.records.export import Manifest
@@ -54,7 +54,8 @@ def measure(path: Path, folder: Path, log: Path, options: argparse.Namespace) ->
         if not expected:
             raise SystemExit(f"{path} holds no outputs of its answer.")
         samples = pick(by_id, [outcome.id for outcome in expected])
-        same = sum(map(is_same, zip(expected, score(loaded, REFERENCE, samples, batch), strict=True)))
+        found = score(loaded, REFERENCE, [as_scored(sample, run) for sample in samples], batch)
+        same = sum(map(is_same, zip(expected, found, strict=True)))
         timing = interleave(
             recipes,
             lambda side, block: (built, loaded)[side].session().take_turn(recipes[side], block),

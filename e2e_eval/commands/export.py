@@ -199,7 +199,7 @@ def _write(
     expected = stored_outcomes(run)[:count] or score(
         slot, run.answer_recipe, [*samples.values()][:count], size
     )
-    checked = [_as_scored(sample, run) for sample in pick(samples, [outcome.id for outcome in expected])]
+    checked = [as_scored(sample, run) for sample in pick(samples, [outcome.id for outcome in expected])]
     if runs_users_code(run.answer_recipe):  # To see which files it reads.
         _require_same_code(run, slot.session().build(run.answer_recipe).code)
         score(slot, run.answer_recipe, checked, size)
@@ -223,7 +223,7 @@ def _require_same_code(run: Run, found: dict[str, str]) -> None:
             raise UserError(f"{path} has changed since the run. Restore it, or repeat the run.")
 
 
-def _as_scored(sample: Sample, run: Run) -> Sample:
+def as_scored(sample: Sample, run: Run) -> Sample:
     stretch = next((note.stretch for note in run.sample_notes if note.id == sample.id), None)
     return replace(sample, scored_from=stretch[0], scored_to=stretch[1]) if stretch else sample
 
