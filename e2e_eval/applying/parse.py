@@ -47,7 +47,7 @@ def parse_recipe(recipe: Recipe, trust_code: bool) -> tuple[list[Step], list[str
     for step, other in permutations(steps, 2):
         if reason := step.refuses(other):
             raise StepUnavailable(
-                f"{step.name} does not go with {other.name}: {reason}. Leave one of them out."
+                f"{step.name} does not go with {other.name}: {reason}. A recipe can have only one of them."
             )
     if engine := engine_among(steps):
         asked, steps = steps, [engine.fitted(step) for step in steps]

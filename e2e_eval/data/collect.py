@@ -69,6 +69,8 @@ def collect(table: Table, data_format: DataFormat, options: DataOptions, source:
     )
     if options.encoding is not None and not table.from_text_files:
         notes.append(f"--encoding has no effect on {table.name}, which is not read from text files.")
+    if options.limit is not None and data_format.running_text and len(samples) == 1:
+        notes.append("--limit counts documents, and does not shorten this one. --max-tokens does.")
     strata = _strata(table, samples, label, data_format, options)
     if table.partial_draw:
         found.caveats += [table.partial_draw, *draw_caveats(table, strata)]

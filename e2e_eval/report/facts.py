@@ -94,6 +94,13 @@ def group_noun(run: Run) -> str:
     return task_of(run).group_noun
 
 
+def is_extra_metric(run: Run, metric: str) -> bool:
+    """From `--metric`, and so in its own unit even where it has the name of one of ours."""
+    tasks = [task_named(each.task) for each in run.data]
+    scored = {each.name for task in tasks for each in (*task.metrics, *task.side_metrics)}
+    return Task not in tasks and metric not in scored
+
+
 def main_metric(run: Run) -> str | None:
     """The first budget's metric, or without budgets the first that a budget could name."""
     result = result_of(run)

@@ -91,10 +91,13 @@ def _quality(run: Run, result: Result) -> Iterator[str]:
             yield budget_line(check)
             yield metric_named(check.metric).advice(check.verdict)
     elif result.metrics and not run.setup.random_weights:
-        yield ", ".join(
-            f"{figures.metric_name(metric)} {figures.metric_value(metric, value)}"
-            for metric, value in result.metrics.items()
-        )
+        yield ", ".join(_measured(run, metric, value) for metric, value in result.metrics.items())
+
+
+def _measured(run: Run, metric: str, value: float) -> str:
+    if facts.is_extra_metric(run, metric):
+        return f"{metric} {value:.4g}"
+    return f"{figures.metric_name(metric)} {figures.metric_value(metric, value)}"
 
 
 def budget_line(check: BudgetCheck, name_verdict: bool = False) -> str:

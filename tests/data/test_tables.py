@@ -215,6 +215,12 @@ def test_a_compressed_text_is_held_to_the_limit(write):
         text_files.read_text(write("a.txt.gz", gzip.compress(b"a line\n" * 1000)), max_bytes=500)
 
 
+def test_a_limit_says_that_it_does_not_shorten_a_text(write):
+    path = write("a.txt", "One line.\nAnother.\nA third.\n")
+    assert "--max-tokens" in load(path, DOCUMENTS, limit=2).notes[-1]
+    assert not load(path, DOCUMENTS).notes
+
+
 def test_a_workbook_and_its_sheets(workbook):
     path = workbook("a.xlsx", {"May": [["Reviews"], [], ["Text", "Label"], *[[t, int(n)] for t, n in ROWS]]})
     assert rows(path) == rows(path.parent) == ROWS

@@ -117,6 +117,11 @@ def test_random_weights_give_speed_and_no_verdict(search):
     assert "WER" not in text_of(search)
 
 
+def test_an_extra_metric_keeps_its_own_unit(search):
+    search.result = Result(run="r", metrics={"wer": 0.08, "chrf": 85.3})
+    assert "WER 8.00%, chrf 85.3" in text_of(search)
+
+
 def test_kernel_findings(validation):
     for expected in (
         "gelu in 4 places",
