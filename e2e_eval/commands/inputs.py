@@ -16,7 +16,7 @@ from e2e_eval.records.run import DataInfo, SampleNote
 from e2e_eval.records.sample import Dataset, Sample
 from e2e_eval.records.setup import Workload
 from e2e_eval.registry import located
-from e2e_eval.tasks.base import TASKS, Task, tasks_for
+from e2e_eval.tasks.base import SHAPING_SETTINGS, TASKS, Task, tasks_for
 
 _TEXT_SHOWN = 300
 
@@ -78,6 +78,12 @@ def _require_used(settings: Settings, tasks: Sequence[type[Task[Any]]]) -> None:
             f"{flag(idle[0])} has no use in {tasks[0].name}. Leave it out: "
             "--new-tokens limits an answer, and --limit the data."
         )
+
+
+def idle_setting_notes(settings: Settings, tasks: Sequence[type[Task[Any]]]) -> list[str]:
+    """Not errors, since scripts pass one set of flags to models of every kind."""
+    idle = settings.given().keys() - {name for task in tasks for name in task.shaped_by}
+    return [f"{flag(name)} has no effect on {tasks[0].name}." for name in SHAPING_SETTINGS if name in idle]
 
 
 def _likeliest(

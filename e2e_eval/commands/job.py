@@ -218,7 +218,7 @@ def _introduce(
     name = model.name if str(settings.model) == model.name else f"{settings.model} is {model.name}"
     where = model.hardware if model.remote else f"{workload.dtype} on {model.hardware}"
     observer.say(f"{name}: {where}, batch {workload.batch_size}.")
-    warnings = [*model.notes, *notes]
+    warnings = [*model.notes, *notes, *inputs.idle_setting_notes(settings, [each.task for each in datasets])]
     for dataset, info in zip((each.dataset for each in datasets), run.data, strict=True):
         observer.say(f"{info.task} on {dataset.source}: {info.samples:,} samples.")
         for line in dataset.reading:

@@ -82,7 +82,7 @@ class Settings:
     stop: Sequence[str] = option((), "A string that ends a generated answer; \\n is a new line. It repeats.")
     window: int | None = option(None, "Tokens in a window of scored text.", least=2)
     stride: int | None = option(None, "Tokens between windows.", least=1)
-    max_tokens: int | None = option(None, "Use only the text's first tokens.", least=2)
+    max_tokens: int | None = option(None, "For perplexity: use only the text's first tokens.", least=2)
     query_prompt: str | None = option(None, "Goes before each query that is embedded, such as 'query: '.")
     document_prompt: str | None = option(None, "Goes before each document, such as 'passage: '.")
     rerank: int | None = option(None, "Documents that a cross-encoder scores for a query: 20.", least=2)

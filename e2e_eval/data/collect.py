@@ -64,9 +64,8 @@ def collect(table: Table, data_format: DataFormat, options: DataOptions, source:
 
     label = label_column(table, options) if data_format.has_classes else None
     samples = _with_unique_ids(samples)
-    notes = (
-        table.notes + _remarks(samples, bad, data_format) + unused_text_notes(table, found.used, found.head)
-    )
+    remarks = _remarks(samples, bad, data_format, options.target_column)
+    notes = table.notes + remarks + unused_text_notes(table, found.used, found.head)
     if options.encoding is not None and not table.from_text_files:
         notes.append(f"--encoding has no effect on {table.name}, which is not read from text files.")
     if options.limit is not None and data_format.running_text and len(samples) == 1:
@@ -173,15 +172,17 @@ def _language(written: set[str]) -> str | None:
     return codes.pop() if len(codes) == 1 and re.fullmatch("[a-z]{2,3}", min(codes)) else None
 
 
-def _remarks(samples: list[Sample], bad: list[str], data_format: DataFormat) -> list[str]:
+def _remarks(samples: list[Sample], bad: list[str], data_format: DataFormat, target: str | None) -> list[str]:
     remarks = []
     if bad:
         remarks.append(f"Skipped {_count(len(bad), 'bad row')}. The first is {bad[0]}.")
     if samples[0].target is None and data_format.target is not None:
-        remarks.append(
-            "The data has no labels, so the reference's own outputs are the targets. "
+        advice = (
             "If it does have them, name their column with --target-column."
+            if target is None
+            else f"'{target}' is empty or -1 in every row. Replace any formulas by their values."
         )
+        remarks.append(f"The data has no labels, so the reference's own outputs are the targets. {advice}")
     if blank := [sample.id for sample in samples if sample.target == ""]:
         remarks.append(
             f"{len(blank):,} of {len(samples):,} {data_format.target}s are empty, as for {blank[0]}, "

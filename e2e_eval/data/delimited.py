@@ -39,7 +39,8 @@ def read_delimited(
         if head[0][0] < header_line:
             notes.append(f"{path.name}: the header is on line {header_line}; the lines above are not data.")
     below = (line for line in lines() if line[0] > header_line)
-    return Table(str(path), columns, _rows(path, below, delimiter, columns), path.parent, notes=notes)
+    rows = _rows(path, below, delimiter, columns, notes)
+    return Table(str(path), columns, rows, path.parent, notes=notes)
 
 
 def is_table(lines: Lines, data_format: DataFormat, options: DataOptions) -> bool:
@@ -133,10 +134,18 @@ def _headerless_layout(
     return None
 
 
-def _rows(path: Path, lines: Iterator[Line], delimiter: str, columns: list[str]) -> Iterator[Row]:
-    width = len(columns)
+def _rows(
+    path: Path, lines: Iterator[Line], delimiter: str, columns: list[str], notes: list[str]
+) -> Iterator[Row]:
+    width, warned = len(columns), False
     for number, cells in _records(lines, delimiter):
         where = f"{path.name}:{number}"
+        if not warned and cells and _holds_whole_rows(cells, delimiter, width):
+            warned = True
+            notes.append(
+                f"A quote on {where} makes one row of several lines that each look like a row. "
+                'If they are rows, quote each whole cell and write " as "".'
+            )
         if cells is None:
             yield Row(where, problem='its quotes do not pair up. Quote the whole cell and write " as ""')
         elif any(cell.strip() for cell in cells[width:]):
@@ -144,6 +153,11 @@ def _rows(path: Path, lines: Iterator[Line], delimiter: str, columns: list[str])
             yield Row(where, problem=problem)
         elif width == 1 or [cell.strip() for cell in cells[:width]] != columns:  # Joined files repeat it.
             yield Row(where, dict(zip(columns, cells, strict=False)))
+
+
+def _holds_whole_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    lines = delimiter.join(cells).split("\n")
+    return width > 1 and len(lines) > 1 and all(line.count(delimiter) == width - 1 for line in lines)
 
 
 def _records(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str] | None]]:

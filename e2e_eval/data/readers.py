@@ -41,7 +41,7 @@ def _blaming_the_row() -> Iterator[None]:
 def speech_reader(table: Table, options: DataOptions) -> RowReader:
     from e2e_eval.data.audio import MAX_CLIP_SECONDS
     from e2e_eval.data.segments import Segments
-    from e2e_eval.portable.decoders import audio_seconds
+    from e2e_eval.portable.decoders import audio_seconds, audio_tracks
 
     audio = columns.find(table, columns.AUDIO, options.input_column, "--input-column")
     if audio is None:
@@ -53,6 +53,11 @@ def speech_reader(table: Table, options: DataOptions) -> RowReader:
     @functools.cache  # Many segments may share one long recording.
     def inspect(path: Path) -> tuple[str, float]:
         with _blaming_the_row():
+            if audio_tracks(path) > 1:
+                table.tell(
+                    f"A {path.suffix} file has several audio tracks, and only the first is read. "
+                    "If the others hold speech, save each as a file of its own."
+                )
             return content_hash(path), audio_seconds(path)
 
     def read(row: Row) -> Sample:

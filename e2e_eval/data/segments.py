@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from e2e_eval.data import columns
 from e2e_eval.data.table import BadRow, Row, Table
@@ -19,19 +20,33 @@ class Segments:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._start, self._end, self._duration = (
-            columns.find(table, [n + time + unit for n in names for time in ("", "time") for unit in _UNITS])
-            for names in (_STARTS, _ENDS, _DURATIONS)
+            _column(table, names) for names in (_STARTS, _ENDS, _DURATIONS)
         )
+        onset, offset = _column(table, ["onset"]), _column(table, ["offset"])
+        if onset and offset:  # Beside an onset, an offset is where the sound ends.
+            self._start, self._end = onset, self._end or offset
+        if channel := columns.find(table, ["channel"]):
+            table.tell(
+                f"The column '{channel}' is not followed: a file's channels are averaged. "
+                "If they hold different speech, save each as a file of its own."
+            )
         self._unknown = [
             column
             for column in table.columns
             if _LOOKS_LIKE_TIME.search(columns.plain(column)) and column not in (self._start, self._end)
         ]
         self._seen: set[tuple[str, float]] = set()
+        self._open_ended: dict[str, float] = {}  # For each file, the start of a row that gives no end.
 
     def of(self, row: Row, name: str, length: float) -> tuple[float, float]:
         """The offset and the seconds within a file of this length."""
         offset, seconds = self._stretch(row, length)
+        has_end = self._start is None or any(_time(row, each) for each in (self._end, self._duration))
+        if not has_end and self._open_ended.setdefault(name, offset) != offset:
+            raise UserError(
+                f"{self._table.name} names {name} again on {row.where}, with a start and no end. "
+                "Call the times 'start' and 'end', in seconds."
+            )
         if self._unknown:
             if (name, offset) in self._seen:
                 raise UserError(
@@ -53,7 +68,14 @@ class Segments:
         if abs(end - offset - length) <= ROUNDING_SECONDS:
             self._table.tell("Clips as long as their segments are taken to be cut already, and read whole.")
             return 0.0, length
-        raise BadRow(f"the segment from {offset:g} s to {end:g} s is not within the file's {length:.2f} s")
+        raise BadRow(
+            f"the segment from {offset:g} s to {end:g} s is not within the file's {length:.2f} s. "
+            "A time is in seconds unless its column's name ends in _ms"
+        )
+
+
+def _column(table: Table, names: Sequence[str]) -> str | None:
+    return columns.find(table, [n + time + unit for n in names for time in ("", "time") for unit in _UNITS])
 
 
 def _time(row: Row, column: str | None) -> float | None:

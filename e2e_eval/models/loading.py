@@ -1,11 +1,13 @@
 """From a Hub id or a folder to the reference variant."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
+from transformers.models.auto import image_processing_auto
 
 from e2e_eval.errors import UserError
 from e2e_eval.models.adapters import PeftAdapter, choose_language, has_file
@@ -105,6 +107,7 @@ def load_reference(setup: Setup) -> Variant:
             model, missing = adapter.merged_into(model), adapter.lacks(missing)
             notes.append(f"The adapter is merged into {adapter.base}.")
         _require_every_weight(setup.model, missing)
+        notes += _unused_layer_notes(report["unexpected_keys"])
     variant = kind(model.eval().requires_grad_(False), processor, workload)
     variant.notes += notes + kind.processor_for(base.model)[1]
     return variant
@@ -130,8 +133,10 @@ def load_processor(kind: type[Variant], setup: Setup) -> Any:
     ):
         return None  # A bare config is enough to time decoding.
     name, _ = kind.processor_for(setup.model)
+    # transformers 5.17 asks for torchvision at the top-level name, though the class needs none.
+    home = image_processing_auto if name == "AutoImageProcessor" else transformers
     try:
-        return fetch(getattr(transformers, name), setup)
+        return fetch(getattr(home, name), setup)
     except TypeError as error:  # Some tokenizers open a vocabulary file of None.
         raise UserError(_no_tokenizer(setup.model)) from error
 
@@ -157,6 +162,17 @@ def _require_every_weight(name: str, missing: Any) -> None:
             f"{name} has no weights for {', '.join(needed[:3])}, so each load would invent others. "
             "Use a fine-tuned checkpoint, or --random-weights to measure speed alone."
         )
+
+
+def _unused_layer_notes(unexpected: Any) -> list[str]:
+    """A spare head is usual. Spare weights in a numbered layer are not."""
+    unused = sorted(key for key in unexpected if re.search(r"\.\d+\.", key))
+    if not unused:
+        return []
+    return [
+        f"The model runs without {len(unused):,} of its checkpoint's weights, such as {unused[0]}. "
+        "Check that config.json belongs to them."
+    ]
 
 
 def fetch(loader: Any, setup: Setup, **options: Any) -> Any:

@@ -23,7 +23,7 @@ def announce_budgets(study: Study) -> None:
     for goal in study.goals if study.budgeted else ():
         study.observer.say(
             f"{describe_budget(goal.metric, goal.budget)}. Confirming that takes {goal.fewest:,} samples at "
-            f"the least and {goal.wanted:,} for a good chance; {len(goal.pool):,} are set aside."
+            f"the least and {goal.wanted:,} for a good chance; {len(goal.pool):,} are kept for it."
         )
 
 

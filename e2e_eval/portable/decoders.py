@@ -35,6 +35,14 @@ def audio_seconds(path: Media) -> float:
         return float(sum(frame.samples / frame.sample_rate for frame in _frames(container, stream)))
 
 
+def audio_tracks(path: Media) -> int:
+    """Only the first is ever read."""
+    if _header_seconds_if_true(path) is not None:
+        return 1
+    with _ffmpeg(path) as (container, _):
+        return len(container.streams.audio)
+
+
 def blocks(path: Media, offset: float, seconds: float | None) -> Iterator[Block]:
     decode = _ffmpeg_blocks if _header_seconds_if_true(path) is None else _libsndfile_blocks
     return decode(path, offset, seconds)

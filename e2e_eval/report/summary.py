@@ -55,7 +55,9 @@ def _headline(run: Run, result: Result) -> str:
         return f"{gain} on {hardware}{_behind_lossless(run, result)}"
     if run.command == "eval":
         return f"{model} on {hardware}"
-    return f"{model} on {hardware}: no speed-up was measured"
+    answer = facts.answer_of(run)
+    judged = f"{answer.name} against {model}" if answer and answer.name else model
+    return f"{judged} on {hardware}: no speed-up was measured"
 
 
 def _behind_lossless(run: Run, result: Result) -> str:

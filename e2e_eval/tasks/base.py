@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 V = TypeVar("V", bound="Variant")
 
+SHAPING_SETTINGS = ("language", "mode", "prompt_tokens", "new_tokens", "window", "stride", "max_tokens")
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -67,6 +69,7 @@ class Task(ABC, Generic[V]):
     side_metrics: ClassVar[tuple[type[Metric], ...]] = ()  # Held to the first budget; they decide nothing.
     is_default: ClassVar[bool] = False  # For a model that can do several tasks.
     own_settings: ClassVar[tuple[str, ...]] = ()  # No other task takes them.
+    shaped_by: ClassVar[tuple[str, ...]] = SHAPING_SETTINGS  # Any other of them is said to have no effect.
     # Where no task is named: the settings and budgets' metrics that choose this one, and that pass it over.
     implied_by: ClassVar[tuple[str, ...]] = ()
     ruled_out_by: ClassVar[tuple[str, ...]] = ()

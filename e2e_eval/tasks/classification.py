@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class Classification(Task["Classifier"]):
+    shaped_by = ()
+
     def __init__(self, reference: "Classifier") -> None:
         super().__init__(reference)
         self.labels = Labels(reference.model.config.id2label)

@@ -39,6 +39,7 @@ Answers = list[list[tuple[Row, "Prediction"]]]  # For each sample, for each of i
 class ContinuationTask(Task["CausalVariant"]):
     needs = "scores text"
     or_needs = ("rates text",)
+    shaped_by = ("mode",)
 
     @abstractmethod
     def texts(self, sample: Sample) -> tuple[str, Sequence[str]]:

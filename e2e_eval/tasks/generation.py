@@ -37,6 +37,7 @@ class Generation(Task["LanguageModel"]):
     name = "generation"
     needs = "responds"
     data_format = formats.PROMPTS
+    shaped_by = ("new_tokens",)
     metrics = (Accuracy, F1, Chrf, Likelihood)
     own_settings = ("scorer", "stop", "prefix", "chat")
     implied_by = (*own_settings, F1.name, Chrf.name, Likelihood.name)

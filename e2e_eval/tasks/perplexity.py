@@ -33,6 +33,7 @@ class Perplexity(Task["CausalVariant"]):
     name = "perplexity"
     needs = "scores text"
     across_tokenizers = "byte-perplexity"
+    shaped_by = ("mode", "prompt_tokens", "new_tokens", "window", "stride", "max_tokens")
     data_format = formats.DOCUMENTS
     metrics = (perplexity.Perplexity,)
     is_default = True

@@ -25,6 +25,7 @@ class QuestionAnswering(Task["Reader"]):
     name = "question-answering"
     needs = "finds answers"
     data_format = formats.QUESTIONS_ON_CONTEXTS
+    shaped_by = ("window", "stride")
     metrics = (F1, ExactMatch)
     own_settings = ("abstain",)
     sizes = Sizes(calibration=16, search=300, divergence=24, first_round=64, quick_timing=8, headline=64)

@@ -56,6 +56,7 @@ class Retrieval(Task[Any]):
     name = "retrieval"
     needs, or_needs = EMBEDS, (SCORES_PAIRS,)
     data_format = formats.QUERIES
+    shaped_by = ("window",)
     metrics = (Ndcg, Recall)
     side_metrics = (OldIndexNdcg,)
     is_default = True

@@ -31,6 +31,7 @@ class Similarity(Task[Any]):
     name = "similarity"
     needs, or_needs = EMBEDS, (SCORES_PAIRS,)
     data_format = formats.SCORED_PAIRS
+    shaped_by = ("window",)
     metrics = (Spearman,)
     own_settings = ("query_prompt",)
     implied_by = (Spearman.name,)

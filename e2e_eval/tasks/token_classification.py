@@ -29,6 +29,7 @@ class TokenClassification(Task["Tagger"]):
     name = "token-classification"
     needs = "tags words"
     data_format = formats.TAGGED_WORDS
+    shaped_by = ("window", "stride")
     metrics = (F1,)
     sizes = Sizes(calibration=32, search=120, divergence=48, first_round=120, quick_timing=24, headline=96)
     sample_noun = "sentence"

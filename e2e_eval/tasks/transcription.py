@@ -46,6 +46,7 @@ class Transcription(Task["Transcriber"]):
     name = "transcription"
     needs = "transcribes"
     data_format = formats.SPEECH
+    shaped_by = ("language",)
     metrics = (WordErrorRate, CharacterErrorRate)
     sizes = Sizes(
         12,

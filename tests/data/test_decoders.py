@@ -106,3 +106,15 @@ def test_a_playlist_opens_no_other_file(write, clip):
     clip("other.wav")
     with pytest.raises(UserError, match="Cannot decode"):
         to_mono(write("a.m4a", "ffconcat version 1.0\nfile other.wav\n"), 16000)
+
+
+@pytest.mark.parametrize("tracks", [1, 2])
+def test_further_audio_tracks_are_not_dropped_in_silence(tracks, tmp_path):
+    frame = av.AudioFrame.from_ndarray(np.ones((1, RATE), np.int16), "s16", "mono")
+    frame.sample_rate, frame.pts = RATE, 0
+    with av.open(str(tmp_path / "a.mkv"), "w") as output:
+        for stream in [output.add_stream("pcm_s16le", RATE, layout="mono") for _ in range(tracks)]:
+            output.mux(stream.encode(frame) + stream.encode(None))
+    (tmp_path / "a.csv").write_text("file_name,text\na.mkv,x\n")
+    notes = load_data(str(tmp_path / "a.csv"), SPEECH).notes
+    assert any("several audio tracks" in note for note in notes) == (tracks == 2)

@@ -227,6 +227,7 @@ def test_an_unclear_manifest_asks_for_flags(write, clip, line):
         ("Start,Stop", "0:00.5,00:00:01.250"),
         ("start_ms,end_ms", "500,1250"),
         ("Onset (s),Duration (s)", "0.5,0.75"),
+        ("onset,offset", "0.5,1.25"),
     ],
 )
 def test_columns_of_times(write, clip, header, times):
@@ -239,6 +240,19 @@ def test_times_that_are_not_understood_are_not_passed_over(write, clip):
     clip("talk.wav", seconds=2)
     with pytest.raises(UserError, match="'start_frame' is not understood"):
         load(write("a.csv", "wav,start_frame,text\ntalk.wav,0,x\ntalk.wav,8000,y\n"))
+
+
+def test_starts_without_ends_do_not_each_run_to_the_files_end(write, clip):
+    clip("talk.wav", seconds=2)
+    with pytest.raises(UserError, match="a start and no end"):
+        load(write("a.csv", "wav,start,finish,text\ntalk.wav,0,1,x\ntalk.wav,1,2,y\n"))
+    samples = load(write("b.csv", "wav,start,end,text\ntalk.wav,0,0.5,x\ntalk.wav,0.5,,y\n")).samples
+    assert [sample.seconds for sample in samples] == [0.5, 1.5]
+
+
+def test_a_column_of_channels_is_said_not_to_be_followed(write, clip):
+    clip("call.wav", channels=2)
+    assert "'channel' is not followed" in load(write("a.csv", "wav,channel,text\ncall.wav,1,x\n")).notes[0]
 
 
 def test_clips_that_are_cut_already_keep_their_recordings_times(write, clip):

@@ -215,6 +215,16 @@ def test_a_compressed_text_is_held_to_the_limit(write):
         text_files.read_text(write("a.txt.gz", gzip.compress(b"a line\n" * 1000)), max_bytes=500)
 
 
+def test_stray_quotes_that_join_rows_get_a_warning(write):
+    assert "a.csv:3" in load(write("a.csv", 'text,label\na,0\n"b,1\nc,0\nd",1\n')).notes[0]
+    assert not load(write("b.csv", 'text,label\n"One, two.\nThree.\nFour.",1\n')).notes
+
+
+def test_a_named_column_of_labels_that_is_empty_is_said_to_be(workbook):
+    path = workbook("a.xlsx", {"May": [["text", "label"], ["good", "=1+0"], ["bad", "=1-1"]]})
+    assert "'label' is empty" in load(path, target_column="label").notes[0]
+
+
 def test_a_limit_says_that_it_does_not_shorten_a_text(write):
     path = write("a.txt", "One line.\nAnother.\nA third.\n")
     assert "--max-tokens" in load(path, DOCUMENTS, limit=2).notes[-1]

@@ -39,6 +39,14 @@ def test_a_missing_tokenizer_is_refused(family, left, tmp_path):
         opened(folder)
 
 
+def test_layers_that_the_config_leaves_out_are_named(tmp_path):
+    folder = copy_of("bert", tmp_path)
+    assert not any("runs without" in note for note in opened(folder)[0].notes)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 1}))
+    assert any("runs without" in note and "layer.1." in note for note in opened(folder)[0].notes)
+
+
 def test_roberta_without_a_stated_limit_is_cut_to_its_positions():
     base = tiny.reference("bert")
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}

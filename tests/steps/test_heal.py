@@ -61,7 +61,7 @@ def test_it_needs_dropped_layers_and_enough_samples():
         built(reference, "heal")
     with pytest.raises(StepUnavailable, match="needs 4 batches"):
         built(reference, DROP, "heal")
-    with pytest.raises(StepUnavailable, match="only one of them"):
+    with pytest.raises(StepUnavailable, match="Leave one of them out"):
         built(reference, DROP, {"step": "heal", "distill_seconds": 5, "distill_steps": 5})
 
 
