@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError
-from transformers.models.auto import image_processing_auto
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from e2e_eval.errors import UserError
 from e2e_eval.models.adapters import PeftAdapter, choose_language, has_file
@@ -134,9 +134,9 @@ def load_processor(kind: type[Variant], setup: Setup) -> Any:
         return None  # A bare config is enough to time decoding.
     name, _ = kind.processor_for(setup.model)
     # transformers 5.17 asks for torchvision at the top-level name, though the class needs none.
-    home = image_processing_auto if name == "AutoImageProcessor" else transformers
+    loader = AutoImageProcessor if name == "AutoImageProcessor" else getattr(transformers, name)
     try:
-        return fetch(getattr(home, name), setup)
+        return fetch(loader, setup)
     except TypeError as error:  # Some tokenizers open a vocabulary file of None.
         raise UserError(_no_tokenizer(setup.model)) from error
 
